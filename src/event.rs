@@ -1,0 +1,248 @@
+//! What a run reports as it goes. Events borrow what they describe: a sink encodes them at once, so nothing is
+//! copied for a listener, least of all the draft on each delta.
+
+use std::{path::PathBuf, sync::Arc};
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use ts_rs::TS;
+
+use crate::{
+    message::{Block, Message, UserContent},
+    preset::Preset,
+};
+
+/// Where events go, in order.
+#[async_trait]
+pub trait Sink: Send + Sync {
+    /// Queues `event` and wakes the reader.
+    fn emit(&self, event: Event<'_>);
+
+    /// Queues more text for the draft's block `index`. The reader sleeps on until the next `emit` or `flush`.
+    fn delta(&self, index: usize, text: &str);
+
+    /// Wakes the reader, and waits while it is too far behind: a slow listener slows the source.
+    async fn flush(&self);
+}
+
+pub type Events = Arc<dyn Sink>;
+
+/// The sink of a run that nobody watches.
+pub struct Silent;
+
+#[async_trait]
+impl Sink for Silent {
+    fn emit(&self, _: Event<'_>) {}
+    fn delta(&self, _: usize, _: &str) {}
+    async fn flush(&self) {}
+}
+
+/// The events about messages. JavaScript makes `message_start`, `message_update` and `message_end` of them.
+#[derive(Debug, Serialize, TS)]
+#[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
+pub enum MessageEvent<'a> {
+    /// A reply begins, or begins again after a retry; `message` has no content yet.
+    DraftStart { message: &'a Message },
+    /// The draft gains `block`, still empty, at `index`.
+    BlockStart { index: usize, block: &'a Block },
+    /// The draft's block at `index` is whole.
+    BlockEnd { index: usize },
+    /// `message` is in the journal.
+    Saved { message: &'a Message },
+}
+
+/// The events that reach listeners as they are.
+#[derive(Debug, Serialize, TS)]
+#[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
+pub enum RunEvent<'a> {
+    ToolExecutionStart {
+        tool_call_id: &'a str,
+        tool_name: &'a str,
+        #[ts(type = "Record<string, unknown>")]
+        args: &'a Map<String, Value>,
+    },
+    ToolExecutionUpdate {
+        tool_call_id: &'a str,
+        tool_name: &'a str,
+        /// What the tool printed since the last update.
+        output: &'a str,
+    },
+    ToolExecutionEnd {
+        tool_call_id: &'a str,
+        tool_name: &'a str,
+        result: &'a ToolOutput,
+        is_error: bool,
+    },
+    ApprovalRequested {
+        request: &'a ApprovalRequest,
+    },
+    ApprovalResolved {
+        result: &'a ApprovalResult,
+    },
+    /// The request failed and will be sent again. The draft so far is void.
+    Retry {
+        attempt: u32,
+        delay_ms: u64,
+        cause: &'a str,
+    },
+    ContextBudget {
+        context_budget: ContextBudget,
+    },
+    Compaction {
+        compaction: &'a Compaction,
+    },
+    PermissionChanged {
+        permission_preset: Preset,
+    },
+    SessionTitle {
+        title: &'a str,
+    },
+    QueueChanged {
+        queue: &'a [QueuedInput],
+    },
+    /// The last event of every accepted prompt.
+    AgentSettled {
+        outcome: Outcome,
+    },
+}
+
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+pub enum Event<'a> {
+    Message(MessageEvent<'a>),
+    Run(RunEvent<'a>),
+}
+
+impl<'a> From<MessageEvent<'a>> for Event<'a> {
+    fn from(event: MessageEvent<'a>) -> Self {
+        Self::Message(event)
+    }
+}
+
+impl<'a> From<RunEvent<'a>> for Event<'a> {
+    fn from(event: RunEvent<'a>) -> Self {
+        Self::Run(event)
+    }
+}
+
+/// What a tool gives back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+pub struct ToolOutput {
+    pub content: Vec<Block>,
+    #[serde(default)]
+    pub is_error: bool,
+}
+
+impl ToolOutput {
+    pub fn text(text: impl Into<String>) -> Self {
+        Self { content: vec![Block::text(text)], is_error: false }
+    }
+
+    pub fn error(text: impl Into<String>) -> Self {
+        Self { is_error: true, ..Self::text(text) }
+    }
+}
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, TS)]
+#[serde(rename_all = "lowercase")]
+#[ts(rename = "RunOutcome")]
+pub enum Outcome {
+    Success,
+    Error,
+    Cancelled,
+}
+
+/// How full the model's context is, in tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, TS)]
+#[serde(rename_all = "camelCase")]
+pub struct ContextBudget {
+    pub context_window: u64,
+    /// The estimated size of the next request.
+    pub input_tokens: u64,
+    /// The size past which the history is compacted.
+    pub input_limit: u64,
+}
+
+/// A summary that stands in, for the model, for the messages before `firstKeptMessageIndex`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+pub struct Compaction {
+    pub summary: String,
+    pub first_kept_message_index: usize,
+}
+
+/// Input that waits for the running task.
+#[derive(Clone, Debug, Serialize, TS)]
+pub struct QueuedInput {
+    pub id: String,
+    pub content: UserContent,
+    /// Whether it goes in after the current tool batch, and not after the task.
+    pub steering: bool,
+}
+
+/// A question for the host: may this one operation go ahead?
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+pub struct ApprovalRequest {
+    pub request_id: String,
+    pub session_id: String,
+    pub tool_name: String,
+    pub tool_call_id: String,
+    pub reason: String,
+    pub operation: Operation,
+}
+
+/// Exactly what an approval covers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, TS)]
+#[serde(tag = "kind", rename_all = "kebab-case", rename_all_fields = "camelCase", deny_unknown_fields)]
+#[ts(rename = "ApprovalOperation")]
+pub enum Operation {
+    FileRead {
+        target: PathBuf,
+    },
+    FileWrite {
+        target: PathBuf,
+        /// SHA-256 of the file now; `null` if there is none.
+        before_digest: Option<String>,
+        /// SHA-256 of the file afterwards; `null` if it is deleted.
+        after_digest: Option<String>,
+        diff: String,
+    },
+    ShellUnrestricted {
+        command: String,
+        cwd: PathBuf,
+    },
+    McpTool {
+        server: String,
+        tool: String,
+        #[ts(type = "Record<string, unknown>")]
+        arguments: Map<String, Value>,
+    },
+    HostTool {
+        tool: String,
+        #[ts(type = "Record<string, unknown>")]
+        arguments: Map<String, Value>,
+    },
+}
+
+/// How a request for approval ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, TS)]
+#[serde(rename_all = "kebab-case")]
+pub enum ApprovalOutcome {
+    AllowedOnce,
+    AllowedSession,
+    Rejected,
+    Cancelled,
+    TimedOut,
+    Unavailable,
+}
+
+/// The end of a request for approval.
+#[derive(Clone, Debug, Serialize, TS)]
+pub struct ApprovalResult {
+    pub request: ApprovalRequest,
+    pub outcome: ApprovalOutcome,
+}

@@ -1,0 +1,46 @@
+//! JSON in and out, with errors that name the field at fault.
+
+use std::path::Path;
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::error::{Code, Error, Result};
+
+/// Reads what a caller passed as `what`. The caller never saw this JSON, so errors give no line and column.
+pub fn parse<T: DeserializeOwned>(what: &str, json: &str) -> Result<T> {
+    deserialize(json).map_err(|(field, error)| {
+        let position = format!(" at line {} column {}", error.line(), error.column());
+        Error::invalid(format!("Invalid {what}: {field}{}", error.to_string().trim_end_matches(&position)))
+    })
+}
+
+/// Reads `text`, the content of a file that a user wrote at `path`.
+pub fn parse_file<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
+    deserialize(text).map_err(|(field, error)| {
+        Error::new(Code::InvalidSettings, format!("Invalid {}: {field}{error}", path.display())).caused_by(error)
+    })
+}
+
+fn deserialize<T: DeserializeOwned>(json: &str) -> Result<T, (String, serde_json::Error)> {
+    let mut reader = serde_json::Deserializer::from_str(json);
+    let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
+        let in_field = error.inner().is_data() && error.path().iter().len() > 0;
+        (if in_field { format!("{}: ", error.path()) } else { String::new() }, error.into_inner())
+    })?;
+    reader.end().map_err(|error| (String::new(), error))?;
+    Ok(value)
+}
+
+/// Appends `value` to `out`.
+pub fn write(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
+    let start = out.len();
+    // Only a path that is not Unicode can fail here, and none is accepted from JavaScript.
+    if serde_json::to_writer(&mut *out, value).is_err() {
+        out.truncate(start);
+        out.extend_from_slice(b"null");
+    }
+}
+
+pub fn to_string(value: &(impl Serialize + ?Sized)) -> String {
+    serde_json::to_string(value).unwrap_or_else(|_| "null".into())
+}

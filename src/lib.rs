@@ -1,0 +1,19 @@
+//! Loop's engine. Each module imports only from those below it in this list:
+//!
+//! `node`, `session`, `agent`, `context`, `tool`, `permission`, `sandbox`, `provider`, `store`, and then the
+//! leaves. Commands go down and events come up.
+
+pub mod tool;
+
+pub mod permission;
+
+pub mod provider;
+
+pub mod env;
+pub mod error;
+pub mod event;
+pub mod json;
+pub mod message;
+pub mod preset;
+pub mod task;
+pub mod text;

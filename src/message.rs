@@ -1,0 +1,295 @@
+//! What a conversation is made of. The journal, the events and JavaScript all see these shapes.
+
+use std::{ops::AddAssign, time::SystemTime};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use ts_rs::TS;
+
+/// Milliseconds since the Unix epoch.
+pub fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64)
+}
+
+/// One entry of a conversation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, TS)]
+#[serde(tag = "role", rename_all = "camelCase")]
+pub enum Message {
+    User(UserMessage),
+    Assistant(AssistantMessage),
+    ToolResult(ToolResultMessage),
+}
+
+/// What the user said.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, TS)]
+pub struct UserMessage {
+    pub content: UserContent,
+    pub timestamp: u64,
+    /// The `id` that the host gave this prompt.
+    #[serde(rename = "promptId", skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
+    pub prompt_id: Option<String>,
+}
+
+/// A string, or text and image blocks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, TS)]
+#[serde(untagged, expecting = "expected a string, or an array of text and image blocks")]
+pub enum UserContent {
+    Text(String),
+    Blocks(Vec<Block>),
+}
+
+/// One reply of the model.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+pub struct AssistantMessage {
+    pub content: Vec<Block>,
+    #[serde(default)]
+    pub api: String,
+    #[serde(default)]
+    pub provider: String,
+    #[serde(default)]
+    pub model: String,
+    #[serde(default)]
+    pub usage: Usage,
+    pub stop_reason: StopReason,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
+    pub error_message: Option<String>,
+    pub timestamp: u64,
+}
+
+/// The answer to one tool call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+pub struct ToolResultMessage {
+    pub tool_call_id: String,
+    pub tool_name: String,
+    pub content: Vec<Block>,
+    pub is_error: bool,
+    pub timestamp: u64,
+}
+
+/// A piece of a message. Signatures are opaque data that a provider needs back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, TS)]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+#[ts(rename = "ContentBlock")]
+pub enum Block {
+    Text {
+        text: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        #[ts(optional)]
+        text_signature: Option<String>,
+    },
+    Image {
+        /// Base64.
+        data: String,
+        mime_type: String,
+    },
+    Thinking {
+        thinking: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        #[ts(optional)]
+        thinking_signature: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        #[ts(optional)]
+        redacted: Option<bool>,
+    },
+    ToolCall(ToolCall),
+}
+
+/// The model's request to run a tool.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+#[ts(optional_fields)]
+pub struct ToolCall {
+    /// Unique within its message.
+    pub id: String,
+    pub name: String,
+    #[ts(type = "Record<string, unknown>")]
+    pub arguments: Map<String, Value>,
+    /// Why the arguments that the model sent can't be used. Such a call never runs; it gets this as its result.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arguments_error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thought_signature: Option<String>,
+}
+
+/// Why a reply ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+pub enum StopReason {
+    #[default]
+    Stop,
+    Length,
+    ToolUse,
+    Error,
+    Aborted,
+}
+
+/// Tokens used. `input` leaves out those read from or written to the provider's cache.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, TS)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Usage {
+    pub input: u64,
+    pub output: u64,
+    pub cache_read: u64,
+    pub cache_write: u64,
+    pub total_tokens: u64,
+    /// `null` where the model's price is unknown.
+    pub cost: Option<Cost>,
+}
+
+/// Dollars spent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, TS)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Cost {
+    pub input: f64,
+    pub output: f64,
+    pub cache_read: f64,
+    pub cache_write: f64,
+    pub total: f64,
+}
+
+/// A tool, as the model is told of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, TS)]
+pub struct ToolSpec {
+    pub name: String,
+    pub description: String,
+    /// The JSON Schema of its arguments.
+    #[ts(type = "Record<string, unknown>")]
+    pub parameters: Value,
+}
+
+/// Names a model.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, TS)]
+pub struct ModelRef {
+    pub provider: String,
+    pub id: String,
+}
+
+/// How hard a model reasons. `default` leaves it to the provider.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, TS)]
+#[serde(rename_all = "lowercase")]
+#[ts(rename = "ModelEffort")]
+pub enum Effort {
+    #[default]
+    Default,
+    Off,
+    Minimal,
+    Low,
+    Medium,
+    High,
+    Xhigh,
+    Max,
+}
+
+impl Message {
+    pub fn user(content: impl Into<UserContent>) -> Self {
+        Self::User(UserMessage { content: content.into(), timestamp: now(), prompt_id: None })
+    }
+
+    pub fn as_assistant(&self) -> Option<&AssistantMessage> {
+        match self {
+            Self::Assistant(message) => Some(message),
+            _ => None,
+        }
+    }
+
+    pub fn is_user(&self) -> bool {
+        matches!(self, Self::User(_))
+    }
+
+    pub fn timestamp(&self) -> u64 {
+        match self {
+            Self::User(message) => message.timestamp,
+            Self::Assistant(message) => message.timestamp,
+            Self::ToolResult(message) => message.timestamp,
+        }
+    }
+
+    /// The text blocks, joined.
+    pub fn text(&self) -> String {
+        match self {
+            Self::User(message) => message.content.text(),
+            Self::Assistant(message) => text_of(&message.content),
+            Self::ToolResult(message) => text_of(&message.content),
+        }
+    }
+}
+
+impl UserContent {
+    pub fn text(&self) -> String {
+        match self {
+            Self::Text(text) => text.clone(),
+            Self::Blocks(blocks) => text_of(blocks),
+        }
+    }
+}
+
+impl From<String> for UserContent {
+    fn from(text: String) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl From<&str> for UserContent {
+    fn from(text: &str) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+impl AssistantMessage {
+    /// Whether the reply broke off. Such a reply is kept for the record, and never goes back to a model.
+    pub fn failed(&self) -> bool {
+        matches!(self.stop_reason, StopReason::Error | StopReason::Aborted)
+    }
+
+    pub fn tool_calls(&self) -> impl Iterator<Item = &ToolCall> {
+        self.content.iter().filter_map(|block| match block {
+            Block::ToolCall(call) => Some(call),
+            _ => None,
+        })
+    }
+}
+
+impl Block {
+    pub fn text(text: impl Into<String>) -> Self {
+        Self::Text { text: text.into(), text_signature: None }
+    }
+
+    pub fn as_text(&self) -> Option<&str> {
+        match self {
+            Self::Text { text, .. } => Some(text),
+            _ => None,
+        }
+    }
+}
+
+/// The text blocks among `blocks`, joined.
+pub fn text_of(blocks: &[Block]) -> String {
+    blocks.iter().filter_map(Block::as_text).collect()
+}
+
+/// A sum's cost is known only if that of every part that used tokens is.
+impl AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.cost = match (self.cost, other.cost) {
+            (Some(a), Some(b)) => Some(Cost {
+                input: a.input + b.input,
+                output: a.output + b.output,
+                cache_read: a.cache_read + b.cache_read,
+                cache_write: a.cache_write + b.cache_write,
+                total: a.total + b.total,
+            }),
+            (None, cost) if self.total_tokens == 0 => cost,
+            (cost, None) if other.total_tokens == 0 => cost,
+            _ => None,
+        };
+        self.input = self.input.saturating_add(other.input);
+        self.output = self.output.saturating_add(other.output);
+        self.cache_read = self.cache_read.saturating_add(other.cache_read);
+        self.cache_write = self.cache_write.saturating_add(other.cache_write);
+        self.total_tokens = self.total_tokens.saturating_add(other.total_tokens);
+    }
+}

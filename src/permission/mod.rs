@@ -1,0 +1,92 @@
+//! What one session may do, and the asking when it wants more. Nothing here is process-wide.
+
+mod approval;
+mod policy;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio_util::sync::CancellationToken;
+use ts_rs::TS;
+
+pub use self::{
+    approval::{Approvals, Decision},
+    policy::{Policy, SandboxOptions, real_path},
+};
+use crate::{
+    error::{Code, Error, Result},
+    event::{ApprovalOutcome, ApprovalResult, Events, Operation},
+    preset::Preset,
+};
+
+/// One session's policy, its current preset, and its open questions.
+pub struct Permissions {
+    pub policy: Policy,
+    pub approvals: Approvals,
+    preset: Mutex<Preset>,
+    denied: Mutex<Vec<Denial>>,
+}
+
+/// Something that permissions refused.
+#[derive(Clone, Debug, Serialize, TS)]
+#[serde(rename_all = "camelCase")]
+pub struct Denial {
+    pub tool_name: String,
+    pub tool_call_id: String,
+    pub reason: String,
+}
+
+impl Permissions {
+    pub fn new(policy: Policy, preset: Preset, approvals: Approvals) -> Self {
+        Self { policy, approvals, preset: Mutex::new(preset), denied: Mutex::default() }
+    }
+
+    pub fn preset(&self) -> Preset {
+        *self.preset.lock()
+    }
+
+    pub fn set_preset(&self, preset: Preset) {
+        *self.preset.lock() = preset;
+    }
+
+    /// What was refused since this was last called.
+    pub fn take_denied(&self) -> Vec<Denial> {
+        std::mem::take(&mut self.denied.lock())
+    }
+}
+
+/// One tool call, and all that it may use.
+#[derive(Clone)]
+pub struct Call {
+    pub id: String,
+    pub tool: String,
+    pub permissions: Arc<Permissions>,
+    pub events: Events,
+    pub cancel: CancellationToken,
+}
+
+impl Call {
+    /// Asks the host to allow `operation`. `reason` is a sentence that says why it needs approval.
+    pub async fn approve(&self, operation: Operation, reason: String) -> Result<()> {
+        let approvals = &self.permissions.approvals;
+        let request = approvals.request(&self.tool, &self.id, reason, operation);
+        let ApprovalResult { request, outcome } = approvals.ask(request, &self.cancel, None).await;
+        let answer = match outcome {
+            ApprovalOutcome::AllowedOnce | ApprovalOutcome::AllowedSession => return Ok(()),
+            ApprovalOutcome::Cancelled => return Err(Error::aborted()),
+            ApprovalOutcome::Rejected => "The user rejected it. Don't try another way to do the same.",
+            ApprovalOutcome::TimedOut => "The request for approval timed out.",
+            ApprovalOutcome::Unavailable => "No one is here to approve it. Tell the user what you need.",
+        };
+        Err(self.deny(request.reason, answer))
+    }
+
+    /// Notes a refusal for the run's result, and words it for the model.
+    pub fn deny(&self, reason: String, advice: &str) -> Error {
+        let error = Error::new(Code::PermissionDenied, format!("Permission denied. {reason} {advice}"));
+        let denial = Denial { tool_name: self.tool.clone(), tool_call_id: self.id.clone(), reason };
+        self.permissions.denied.lock().push(denial);
+        error
+    }
+}

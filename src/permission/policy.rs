@@ -1,0 +1,125 @@
+//! The places that matter to one session. The file tools and the shell's sandbox both work from this.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use parking_lot::RwLock;
+use serde::Deserialize;
+use ts_rs::TS;
+
+use crate::env::Env;
+
+/// Well-known credential stores, under the home folder.
+const CREDENTIAL_STORES: &[&str] = &[
+    ".ssh",
+    ".aws",
+    ".azure",
+    ".gnupg",
+    ".netrc",
+    ".git-credentials",
+    ".config/git/credentials",
+    ".config/gh",
+    ".config/glab-cli",
+    ".config/gcloud",
+    ".config/op",
+    ".docker",
+    ".kube",
+    ".npmrc",
+    ".pypirc",
+    ".pgpass",
+    ".cargo/credentials",
+    ".cargo/credentials.toml",
+    ".gem/credentials",
+    ".terraform.d/credentials.tfrc.json",
+    ".vault-token",
+    ".password-store",
+    ".local/share/keyrings",
+    ".cache/huggingface/token",
+    ".claude/.credentials.json",
+    ".codex/auth.json",
+    "Library/Keychains",
+];
+
+/// Widens or narrows what the restricted presets allow. Relative paths start at the workspace.
+#[derive(Clone, Debug, Default, Deserialize, TS)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct SandboxOptions {
+    /// More folders to read and, in `workspace-write`, to write.
+    #[ts(as = "Option<_>", optional)]
+    pub writable_roots: Vec<PathBuf>,
+    /// More folders to read.
+    #[ts(as = "Option<_>", optional)]
+    pub readable_roots: Vec<PathBuf>,
+    /// Files and folders to hide.
+    #[ts(as = "Option<_>", optional)]
+    pub deny_read: Vec<PathBuf>,
+    /// Lets commands use the network.
+    #[ts(as = "Option<_>", optional)]
+    pub network: bool,
+    /// More variables for commands.
+    #[ts(type = "Record<string, string>", optional)]
+    pub env: BTreeMap<String, String>,
+}
+
+/// Every path in here is absolute and has its links resolved.
+pub struct Policy {
+    pub cwd: PathBuf,
+    pub env: Env,
+    /// Whether reads are kept to the workspace.
+    pub jail: bool,
+    pub sandbox: SandboxOptions,
+    /// Loop's own storage: the agent folder, the session folder and the like. They may not exist yet.
+    pub storage: Vec<PathBuf>,
+    /// The variables that hold the provider's key, which no command sees.
+    pub key_variables: Vec<String>,
+    /// The Node binary that runs the host.
+    pub node: Option<PathBuf>,
+    granted: RwLock<Vec<PathBuf>>,
+}
+
+impl Policy {
+    /// `cwd` must be canonical.
+    pub fn new(cwd: PathBuf, env: Env, mut sandbox: SandboxOptions) -> Self {
+        let paths = [&mut sandbox.writable_roots, &mut sandbox.readable_roots, &mut sandbox.deny_read];
+        for path in paths.into_iter().flatten() {
+            *path = real_path(&cwd.join(env.expand(&path)));
+        }
+        let (storage, key_variables, granted) = Default::default();
+        Self { cwd, env, jail: true, sandbox, storage, key_variables, node: None, granted }
+    }
+
+    /// Adds a file or folder to Loop's storage.
+    pub fn protect(&mut self, path: &Path) {
+        self.storage.push(real_path(&self.cwd.join(path)));
+    }
+
+    /// Makes a skill's folder or a command's spilled output readable, even inside Loop's storage.
+    pub fn grant_read(&self, path: &Path) {
+        let path = real_path(path);
+        let mut granted = self.granted.write();
+        if !granted.contains(&path) {
+            granted.push(path);
+        }
+    }
+
+    pub fn granted(&self) -> Vec<PathBuf> {
+        self.granted.read().clone()
+    }
+
+    /// What no tool may read in a restricted preset, besides `storage`.
+    pub fn secrets(&self) -> Vec<PathBuf> {
+        let homes = self.env.home().into_iter();
+        let stores = homes.flat_map(|home| CREDENTIAL_STORES.iter().map(move |store| real_path(&home.join(store))));
+        stores.chain(self.sandbox.deny_read.iter().cloned()).collect()
+    }
+}
+
+/// `path` with the links of its longest existing ancestor resolved.
+pub fn real_path(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) => real_path(parent).join(name),
+        _ => path.to_owned(),
+    })
+}

@@ -1,0 +1,55 @@
+//! Models, and how to get one reply from one.
+//!
+//! A [`ModelRuntime`] knows providers, their models and their keys. It opens a [`Client`] for one model, which a
+//! conversation keeps, so that each message is encoded for the wire once. [`complete`] drives the client and
+//! builds the reply in a [`Draft`].
+
+mod complete;
+mod draft;
+mod model;
+mod runtime;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::Serialize;
+use ts_rs::TS;
+
+pub use self::{
+    complete::{Reply, RetryOptions, complete},
+    draft::Draft,
+    model::{Api, Modality, Model, ModelConfig, Price},
+    runtime::{Connector, DEFAULT_MODEL, DEFAULT_PROVIDER, ModelRuntime, RuntimeOptions},
+};
+use crate::{
+    error::Result,
+    message::{Effort, Message, ToolSpec},
+};
+
+/// What a model is asked.
+#[derive(Clone, Debug, Default, Serialize, TS)]
+#[serde(rename_all = "camelCase")]
+#[ts(rename = "ModelRequest", optional_fields)]
+pub struct Request {
+    pub system_prompt: Arc<str>,
+    pub tools: Arc<Vec<Arc<ToolSpec>>>,
+    // A client may keep what it encoded for as long as these are the same `Arc`s. No failed reply is among
+    // them, and each tool call is followed by its result.
+    pub messages: Vec<Arc<Message>>,
+    pub effort: Effort,
+    /// The cap on output tokens, where it is to be lower than the model's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_tokens: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub temperature: Option<f64>,
+    /// The same for all requests of a conversation.
+    pub session_id: Arc<str>,
+}
+
+/// One conversation's line to one model.
+#[async_trait]
+pub trait Client: Send {
+    /// Makes one attempt, streaming into `draft`. It is cancelled by being dropped. A provider's refusal of the
+    /// request's size has the code `ContextBudgetExceeded`.
+    async fn stream(&mut self, request: &Request, draft: &mut Draft<'_>) -> Result<()>;
+}

@@ -1,0 +1,40 @@
+//! What the model can do. A tool gets arguments that already fit its schema, and asks the session's
+//! permissions before it touches anything. Whatever goes wrong becomes a result that the model can act on.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use crate::{
+    error::{Error, Result},
+    event::ToolOutput,
+    message::ToolSpec,
+    permission::Call,
+};
+
+pub type Arguments = Map<String, Value>;
+
+#[async_trait]
+pub trait Tool: Send + Sync {
+    fn spec(&self) -> ToolSpec;
+
+    /// Whether it changes nothing, and so may run beside other such calls.
+    fn read_only(&self) -> bool;
+
+    /// An `Err` reaches the model as an error result. Must return promptly once `call.cancel` fires.
+    async fn execute(&self, arguments: Arguments, call: &Call) -> Result<ToolOutput>;
+}
+
+/// The built-in tool called `name`.
+pub fn builtin(name: &str) -> Option<Arc<dyn Tool>> {
+    match name {
+        _ => None,
+    }
+}
+
+/// A tool's arguments as its own type.
+pub fn typed<T: DeserializeOwned>(arguments: Arguments) -> Result<T> {
+    serde_json::from_value(Value::Object(arguments)).map_err(|error| Error::tool(format!("Invalid arguments: {error}")))
+}
