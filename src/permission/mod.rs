@@ -2,6 +2,7 @@
 
 mod approval;
 mod policy;
+mod repository;
 
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use ts_rs::TS;
 pub use self::{
     approval::{Approvals, Decision},
     policy::{Policy, SandboxOptions, real_path},
+    repository::{Repository, global_excludes},
 };
 use crate::{
     error::{Code, Error, Result},

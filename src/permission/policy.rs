@@ -2,13 +2,14 @@
 
 use std::{
     collections::BTreeMap,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use parking_lot::RwLock;
 use serde::Deserialize;
 use ts_rs::TS;
 
+use super::Repository;
 use crate::env::Env;
 
 /// Well-known credential stores, under the home folder.
@@ -114,12 +115,46 @@ impl Policy {
         let stores = homes.flat_map(|home| CREDENTIAL_STORES.iter().map(move |store| real_path(&home.join(store))));
         stores.chain(self.sandbox.deny_read.iter().cloned()).collect()
     }
+
+    /// The hooks and config of the repositories that the workspace and the writable roots lie in, and whatever
+    /// redirects to them, as they are now. Some may not exist yet.
+    pub fn repository_guards(&self) -> Vec<PathBuf> {
+        let roots = [&self.cwd].into_iter().chain(&self.sandbox.writable_roots);
+        let repositories = roots.filter_map(|root| Repository::enclosing(root));
+        let mut guards: Vec<_> = repositories.flat_map(|repository| repository.guards(&self.env)).collect();
+        guards.sort();
+        guards.dedup();
+        guards
+    }
 }
 
-/// `path` with the links of its longest existing ancestor resolved.
+/// Where the absolute `path` leads, whether or not anything is there: the result has no link, `.` or `..` in it.
+/// Only a loop of links is left as it is.
 pub fn real_path(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {
-        (Some(parent), Some(name)) => real_path(parent).join(name),
-        _ => path.to_owned(),
+    path.canonicalize().unwrap_or_else(|_| {
+        let (mut real, mut links) = (PathBuf::new(), MAX_LINKS);
+        follow(&mut real, path, &mut links);
+        real
     })
+}
+
+/// As many links as Linux follows in one path.
+const MAX_LINKS: u32 = 40;
+
+fn follow(real: &mut PathBuf, path: &Path, links: &mut u32) {
+    for component in path.components() {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir => _ = real.pop(),
+            Component::RootDir | Component::Prefix(_) => real.push(component),
+            Component::Normal(name) => {
+                real.push(name);
+                if let (Ok(target), 1..) = (real.read_link(), *links) {
+                    *links -= 1;
+                    real.pop();
+                    follow(real, &target, links);
+                }
+            }
+        }
+    }
 }

@@ -1,6 +1,8 @@
 //! What the model can do. A tool gets arguments that already fit its schema, and asks the session's
 //! permissions before it touches anything. Whatever goes wrong becomes a result that the model can act on.
 
+pub mod limit;
+
 use std::sync::Arc;
 
 use async_trait::async_trait;

@@ -1,0 +1,111 @@
+//! How much a tool may say at once. Cuts fall between lines where they can, and never inside a character.
+
+use crate::{event::ToolOutput, message::Block};
+
+pub const MAX_LINES: usize = 2000;
+pub const MAX_BYTES: usize = 50 * 1024;
+
+/// What is kept free for the note that says how to get the rest, so that the whole result is within the limits.
+const NOTE_LINES: usize = 4;
+const NOTE_BYTES: usize = 1024;
+
+/// The most that a result which ends in a note may hold before it.
+pub const BODY_LINES: usize = MAX_LINES - NOTE_LINES;
+pub const BODY_BYTES: usize = MAX_BYTES - NOTE_BYTES;
+
+/// How many lines `text` has. A last line counts with or without its line end.
+pub fn count_lines(text: &str) -> usize {
+    memchr::memchr_iter(b'\n', text.as_bytes()).count() + usize::from(!text.is_empty() && !text.ends_with('\n'))
+}
+
+/// Whether `text` may be a result as it is.
+pub fn fits(text: &str) -> bool {
+    text.len() <= MAX_BYTES && count_lines(text) <= MAX_LINES
+}
+
+/// The start of `text`, in at most `lines` lines and `bytes` bytes.
+pub fn head(text: &str, lines: usize, bytes: usize) -> &str {
+    let Some(last) = lines.checked_sub(1) else { return "" };
+    let kept = &text[..text.floor_char_boundary(bytes)];
+    let end = memchr::memchr_iter(b'\n', kept.as_bytes()).nth(last);
+    // A line is dropped whole only if that costs little, so that a long one is still shown in part.
+    let end = end.or_else(|| kept.rfind('\n').filter(|&end| kept.len() < text.len() && end >= kept.len() / 2));
+    end.map_or(kept, |end| &kept[..=end])
+}
+
+/// The end of `text`, in at most `lines` lines and `bytes` bytes.
+pub fn tail(text: &str, lines: usize, bytes: usize) -> &str {
+    let Some(last) = lines.checked_sub(1) else { return "" };
+    let (dropped, kept) = text.split_at(text.ceil_char_boundary(text.len().saturating_sub(bytes)));
+    let inner = kept.strip_suffix('\n').unwrap_or(kept);
+    let mid_line = !dropped.is_empty() && !dropped.ends_with('\n');
+    let start = memchr::memrchr_iter(b'\n', inner.as_bytes()).nth(last);
+    let start = start.or_else(|| inner.find('\n').filter(|&start| mid_line && start <= kept.len() / 2));
+    start.map_or(kept, |start| &kept[start + 1..])
+}
+
+/// `output` with its text blocks, taken together, within the limits. Images stay.
+pub fn cap(mut output: ToolOutput) -> ToolOutput {
+    let texts = output.content.iter().filter_map(Block::as_text);
+    let (total_lines, total_bytes) = texts.fold((0, 0), |sum, text| (sum.0 + count_lines(text), sum.1 + text.len()));
+    if total_lines <= MAX_LINES && total_bytes <= MAX_BYTES {
+        return output;
+    }
+    let (mut lines, mut bytes, mut shown) = (BODY_LINES, BODY_BYTES, 0);
+    output.content.retain_mut(|block| {
+        let Block::Text { text, .. } = block else { return true };
+        let kept = head(text, lines, bytes);
+        lines = if kept.len() < text.len() { 0 } else { lines - count_lines(kept) };
+        bytes -= kept.len();
+        shown += kept.len();
+        *text = kept.to_owned();
+        !text.is_empty()
+    });
+    output.content.push(Block::text(format!(
+        "\n[Truncated: showing the first {shown} of {total_bytes} bytes. Ask for less at a time to get the rest.]"
+    )));
+    output
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+    use crate::message::text_of;
+
+    #[test]
+    fn cuts_between_lines_unless_one_is_long() {
+        assert_eq!(head("one\ntwo\nthree\n", 2, 99), "one\ntwo\n");
+        assert_eq!(head("one\ntwo\nthree\n", 9, 10), "one\ntwo\n");
+        assert_eq!(head("a\nééééééé", 9, 9), "a\nééé");
+        assert_eq!(tail("one\ntwo\nthree\n", 2, 99), "two\nthree\n");
+        assert_eq!(tail("one\ntwo\nthree\n", 9, 8), "three\n");
+        assert_eq!(tail("ééééééé\na", 9, 9), "ééé\na");
+    }
+
+    #[test]
+    fn caps_all_text_blocks_together_and_only_once() {
+        let image = Block::Image { data: "AA==".into(), mime_type: "image/png".into() };
+        let lines = Block::text("line\n".repeat(1500));
+        let content = vec![lines.clone(), lines.clone(), image.clone(), lines];
+        let capped = cap(ToolOutput { content, is_error: true });
+        assert!(capped.is_error && capped.content.contains(&image));
+        assert!(fits(&text_of(&capped.content)));
+        assert!(text_of(&capped.content).contains("first 9980 of 22500 bytes"));
+        assert_eq!(cap(capped.clone()), capped);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #[test]
+        fn cuts_keep_an_end_within_the_limits(text in "[a\né😀]{0,40}", lines in 0..12usize, bytes in 0..90usize) {
+            let (start, end) = (head(&text, lines, bytes), tail(&text, lines, bytes));
+            prop_assert!(text.starts_with(start) && text.ends_with(end));
+            for kept in [start, end] {
+                prop_assert!(kept.len() <= bytes && count_lines(kept) <= lines);
+                prop_assert_eq!(kept == text, text.len() <= bytes && count_lines(&text) <= lines);
+            }
+        }
+    }
+}
