@@ -7,6 +7,8 @@ pub mod tool;
 
 pub mod permission;
 
+pub mod sandbox;
+
 pub mod provider;
 
 pub mod env;

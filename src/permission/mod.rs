@@ -3,6 +3,7 @@
 mod approval;
 mod policy;
 mod repository;
+mod shell;
 
 use std::sync::Arc;
 
@@ -14,7 +15,8 @@ use ts_rs::TS;
 pub use self::{
     approval::{Approvals, Decision},
     policy::{Policy, SandboxOptions, real_path},
-    repository::{Repository, global_excludes},
+    repository::{Repository, global_excludes, user_config},
+    shell::{Running, ShellCommand},
 };
 use crate::{
     error::{Code, Error, Result},
@@ -28,6 +30,7 @@ pub struct Permissions {
     pub approvals: Approvals,
     preset: Mutex<Preset>,
     denied: Mutex<Vec<Denial>>,
+    shell: shell::Shell,
 }
 
 /// Something that permissions refused.
@@ -41,7 +44,7 @@ pub struct Denial {
 
 impl Permissions {
     pub fn new(policy: Policy, preset: Preset, approvals: Approvals) -> Self {
-        Self { policy, approvals, preset: Mutex::new(preset), denied: Mutex::default() }
+        Self { policy, approvals, preset: Mutex::new(preset), denied: Mutex::default(), shell: Default::default() }
     }
 
     pub fn preset(&self) -> Preset {

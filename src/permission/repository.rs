@@ -179,12 +179,25 @@ impl Config {
 
 /// The user's own list of what git ignores in every repository.
 pub fn global_excludes(env: &Env) -> Option<PathBuf> {
-    let home = env.home()?;
-    let folder = env.get("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from).join("git");
-    let named = [home.join(".gitconfig"), folder.join("config")]
+    let files = user_config_files(env)?;
+    let named = files
         .iter()
         .find_map(|file| Config::read(file).values("core", "excludesfile").last().map(|path| env.expand(path)));
-    Some(named.unwrap_or_else(|| folder.join("ignore")))
+    Some(named.unwrap_or_else(|| files[1].with_file_name("ignore")))
+}
+
+fn user_config_files(env: &Env) -> Option<[PathBuf; 2]> {
+    let home = env.home()?;
+    let folder = env.get("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from);
+    Some([home.join(".gitconfig"), folder.join("git/config")])
+}
+
+/// The files that git reads as the user's own config, with those that it includes. Some may not exist.
+pub fn user_config(env: &Env) -> Vec<PathBuf> {
+    let Some(files) = user_config_files(env) else { return Vec::new() };
+    let mut found = Guards { root: Path::new("/"), env, paths: vec![files[1].with_file_name("attributes")] };
+    files.iter().for_each(|file| found.config(file, MAX_NESTING));
+    found.paths.into_iter().chain(files).chain(global_excludes(env)).collect()
 }
 
 /// The git folder that `root/.git` is or names.

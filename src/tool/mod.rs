@@ -1,6 +1,7 @@
 //! What the model can do. A tool gets arguments that already fit its schema, and asks the session's
 //! permissions before it touches anything. Whatever goes wrong becomes a result that the model can act on.
 
+pub mod bash;
 pub mod limit;
 
 use std::sync::Arc;
@@ -32,6 +33,7 @@ pub trait Tool: Send + Sync {
 /// The built-in tool called `name`.
 pub fn builtin(name: &str) -> Option<Arc<dyn Tool>> {
     match name {
+        "bash" => Some(Arc::new(bash::Bash::default())),
         _ => None,
     }
 }

@@ -1,0 +1,98 @@
+//! The variables that a command gets.
+
+use std::{collections::BTreeMap, env, ffi::OsString, path::PathBuf};
+
+use crate::{permission::Policy, sandbox::Scratch};
+
+/// The variables that name a toolchain's folder, which is then readable too.
+pub const TOOLCHAIN_FOLDERS: &[&str] = &[
+    "ASDF_DATA_DIR",
+    "ASDF_DIR",
+    "BUN_INSTALL",
+    "CARGO_HOME",
+    "CONDA_PREFIX",
+    "COREPACK_HOME",
+    "DENO_DIR",
+    "DEVELOPER_DIR",
+    "DOTNET_ROOT",
+    "GEM_HOME",
+    "GOMODCACHE",
+    "GOROOT",
+    "JAVA_HOME",
+    "MISE_DATA_DIR",
+    "NVM_DIR",
+    "PNPM_HOME",
+    "PYENV_ROOT",
+    "RBENV_ROOT",
+    "RUSTUP_HOME",
+    "SDKMAN_DIR",
+    "SDKROOT",
+    "VIRTUAL_ENV",
+    "VOLTA_HOME",
+];
+
+/// What else passes from the host to a confined command, with the `LC_*` variables.
+const PASSED: &[&str] = &[
+    "CC",
+    "CI",
+    "CXX",
+    "GIT_AUTHOR_EMAIL",
+    "GIT_AUTHOR_NAME",
+    "GIT_COMMITTER_EMAIL",
+    "GIT_COMMITTER_NAME",
+    "GOPATH",
+    "HOME",
+    "LANG",
+    "LANGUAGE",
+    "LD_LIBRARY_PATH",
+    "LOGNAME",
+    "PATH",
+    "PKG_CONFIG_PATH",
+    "PYENV_VERSION",
+    "RUSTUP_TOOLCHAIN",
+    "TZ",
+    "USER",
+    "XDG_CONFIG_HOME",
+];
+
+/// With the network, these pass too, the proxies in either case.
+const PROXIES: &[&str] = &["ALL_PROXY", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"];
+pub const CERTIFICATES: &[&str] =
+    &["CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE"];
+
+/// Nobody is there to page, edit or type a password.
+const UNATTENDED: &[(&str, &str)] = &[
+    ("EDITOR", "false"),
+    ("GIT_EDITOR", "true"),
+    ("GIT_PAGER", "cat"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+    ("PAGER", "cat"),
+    ("TERM", "dumb"),
+    ("VISUAL", "false"),
+];
+
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+/// Those of a confined command if there is a `scratch`, and otherwise the host's. The provider's key is in neither.
+pub fn variables(policy: &Policy, extra_path: &[PathBuf], scratch: Option<&Scratch>) -> BTreeMap<String, OsString> {
+    let passes = |name: &str| {
+        let for_network = || CERTIFICATES.contains(&name) || PROXIES.contains(&&*name.to_uppercase());
+        let listed = PASSED.contains(&name) || TOOLCHAIN_FOLDERS.contains(&name) || name.starts_with("LC_");
+        let is_key = policy.key_variables.iter().any(|key| key == name);
+        !is_key && (scratch.is_none() || listed || (policy.sandbox.network && for_network()))
+    };
+    let given = policy.env.iter().filter(|(name, _)| passes(name)).chain(UNATTENDED.iter().copied());
+    let mut variables: BTreeMap<_, OsString> = given.map(|(name, value)| (name.to_owned(), value.into())).collect();
+    if let Some(scratch) = scratch {
+        variables.insert("TMPDIR".into(), scratch.temp.clone().into());
+        // Go refuses to build without a cache that it can write.
+        variables.insert("GOCACHE".into(), scratch.temp.join("go-build").into());
+        variables.insert("npm_config_update_notifier".into(), "false".into());
+        variables.insert("SHELL".into(), "/bin/bash".into());
+    }
+    variables.extend(policy.sandbox.env.iter().map(|(name, value)| (name.clone(), value.into())));
+    let path = variables.remove("PATH").filter(|path| !path.is_empty()).unwrap_or_else(|| DEFAULT_PATH.into());
+    let longer = env::join_paths(env::split_paths(&path).chain(extra_path.iter().cloned()));
+    variables.insert("PATH".into(), longer.unwrap_or(path));
+    variables
+}

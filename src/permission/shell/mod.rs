@@ -1,0 +1,178 @@
+//! Runs one session's commands under its policy.
+//!
+//! Nothing is set up before the first command. The sandbox made for it is kept for a few seconds, and serves the
+//! commands that follow for as long as the rules would come out the same. So a burst of commands pays for one set-up,
+//! and an idle session holds no process and no descriptor.
+
+mod environment;
+mod places;
+
+use std::{
+    ffi::OsString,
+    fs,
+    io::Write,
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::Instant,
+};
+
+use super::{Permissions, Policy, real_path};
+use crate::{
+    error::{Error, Result},
+    preset::Preset,
+    sandbox::{Access, Launcher, Process, Program, Scratch, which},
+};
+
+/// How long after its set-up a sandbox may take another command.
+const SHELF_LIFE: Duration = Duration::from_secs(5);
+
+/// Each sandbox that waits for a command holds a descriptor, and a host may have thousands of sessions.
+static SHELF_SPACE: Semaphore = Semaphore::const_new(64);
+
+/// Linux refuses an argument of 128 KiB, so a longer command is read from a file.
+const MAX_ARGUMENT_BYTES: usize = 100 * 1024;
+
+#[derive(Default)]
+pub struct Shell {
+    scratch: Mutex<Option<Arc<Scratch>>>,
+    idle: Arc<Mutex<Option<Box<Idle>>>>,
+}
+
+struct Idle {
+    launcher: Launcher,
+    setup: Setup,
+    _space: SemaphorePermit<'static>,
+}
+
+pub struct ShellCommand {
+    pub text: String,
+    /// Full access, if it was approved to run unconfined.
+    pub preset: Preset,
+    /// Folders to add to the end of `PATH`.
+    pub extra_path: Vec<PathBuf>,
+}
+
+/// What can change between two commands of a session.
+#[derive(PartialEq)]
+struct Inputs {
+    preset: Preset,
+    extra_path: Vec<PathBuf>,
+    granted: Vec<PathBuf>,
+    guards: Vec<PathBuf>,
+}
+
+/// What was worked out from the inputs.
+struct Setup {
+    inputs: Inputs,
+    bash: PathBuf,
+    env: Vec<(OsString, OsString)>,
+    /// The guards that a command could create. A mount protects only what exists.
+    vacant_guards: Vec<PathBuf>,
+    expires: Instant,
+}
+
+/// A command that has been started. Dropping it kills all its processes.
+pub struct Running {
+    pub process: Process,
+    setup: Setup,
+    _script: Option<tempfile::TempPath>,
+}
+
+impl Permissions {
+    /// The session's private folder. Its `output` is readable by all tools.
+    pub fn scratch(&self) -> Result<Arc<Scratch>> {
+        let mut slot = self.shell.scratch.lock();
+        if let Some(scratch) = slot.as_ref().filter(|scratch| scratch.is_whole()) {
+            return Ok(Arc::clone(scratch));
+        }
+        let named = self.policy.env.get("TMPDIR").map(Path::new).filter(|folder| folder.is_dir());
+        let scratch = Scratch::new(named.unwrap_or(Path::new("/tmp")))?;
+        self.policy.grant_read(&scratch.output);
+        Ok(Arc::clone(slot.insert(Arc::new(scratch))))
+    }
+
+    /// Starts `command` in the workspace, with no input and both its outputs on `output`. Blocks for a moment.
+    pub fn start_command(&self, command: ShellCommand, output: OwnedFd) -> Result<Running> {
+        let ShellCommand { text, preset, extra_path } = command;
+        let scratch = preset.is_restricted().then(|| self.scratch()).transpose()?;
+        let guards = if preset == Preset::WorkspaceWrite { self.policy.repository_guards() } else { Vec::new() };
+        let inputs = Inputs { preset, extra_path, granted: self.policy.granted(), guards };
+        let idle = self.shell.idle.lock().take();
+        let (launcher, setup) = match idle.filter(|idle| idle.setup.inputs == inputs && idle.launcher.is_current()) {
+            Some(idle) => (idle.launcher, idle.setup),
+            None => prepare(&self.policy, inputs, scratch.as_deref())?,
+        };
+        let script = (text.len() > MAX_ARGUMENT_BYTES).then(|| self.save_script(&text)).transpose()?;
+        let args = script.as_ref().map_or_else(|| vec!["-c".into(), text.into()], |script| vec![script.into()]);
+        let program = Program { path: setup.bash.clone(), args, env: setup.env.clone(), cwd: self.policy.cwd.clone() };
+        let null = Path::new("/dev/null");
+        let stdio = fs::File::open(null).and_then(|input| Ok([input.into(), output.try_clone()?, output]));
+        let process = launcher.spawn(program, stdio.map_err(|error| Error::io("open", null, &error))?)?;
+        Ok(Running { process, setup, _script: script })
+    }
+
+    fn save_script(&self, text: &str) -> Result<tempfile::TempPath> {
+        let folder = &self.scratch()?.output;
+        let saved = tempfile::NamedTempFile::new_in(folder).and_then(|mut file| {
+            file.write_all(text.as_bytes())?;
+            Ok(file.into_temp_path())
+        });
+        saved.map_err(|error| Error::io("write to", folder, &error))
+    }
+
+    /// Takes back the sandbox of a command that has ended. Gives the repository's guarded files that it created, each
+    /// of which now has `.refused` after its name.
+    pub fn finish_command(&self, Running { process, setup, .. }: Running) -> Vec<PathBuf> {
+        let planted = setup.vacant_guards.iter().filter(|guard| set_aside(guard)).cloned().collect();
+        let expires = setup.expires;
+        if let (Some(launcher), Ok(_space), true) =
+            (process.into_launcher(), SHELF_SPACE.try_acquire(), Instant::now() < expires)
+        {
+            *self.shell.idle.lock() = Some(Box::new(Idle { launcher, setup, _space }));
+            let shelf = Arc::downgrade(&self.shell.idle);
+            tokio::spawn(async move {
+                tokio::time::sleep_until(expires).await;
+                shelf.upgrade().and_then(|shelf| shelf.lock().take_if(|idle| idle.setup.expires <= expires));
+            });
+        }
+        planted
+    }
+}
+
+/// Confined if there is a `scratch`.
+fn prepare(policy: &Policy, inputs: Inputs, scratch: Option<&Scratch>) -> Result<(Launcher, Setup)> {
+    let variables = environment::variables(policy, &inputs.extra_path, scratch);
+    let path = variables.get("PATH").map(|path| std::env::split_paths(path).collect::<Vec<_>>()).unwrap_or_default();
+    // The system's comes first: the workspace may be on PATH, and an approval is for the command and no other program.
+    let folders = ["/bin", "/usr/bin"].map(PathBuf::from).into_iter().chain(path.iter().cloned());
+    let bash = which("bash", folders.filter(|folder| folder.is_absolute()))
+        .ok_or_else(|| Error::tool("The command was not run, because bash is not installed or not on PATH."))?;
+    let mut vacant_guards = Vec::new();
+    let launcher = match scratch {
+        None => Launcher::unconfined()?,
+        Some(scratch) => {
+            let rules = places::rules(policy, &inputs, &path, scratch)?;
+            let vacant = rules.places(Access::Frozen).filter(|guard| guard.symlink_metadata().is_err());
+            vacant_guards.extend(vacant.map(PathBuf::from));
+            Launcher::confined(&rules)?
+        }
+    };
+    let env = variables.into_iter().map(|(name, value)| (name.into(), value)).collect();
+    Ok((launcher, Setup { inputs, bash, env, vacant_guards, expires: Instant::now() + SHELF_LIFE }))
+}
+
+/// Renames `guard` if it is there, so that git doesn't act on it and nothing is lost.
+fn set_aside(guard: &Path) -> bool {
+    let is_direct = || guard.parent().is_some_and(|folder| real_path(folder) == folder);
+    guard.symlink_metadata().is_ok() && is_direct() && {
+        let unique = format!("{:08x}.refused", fastrand::u32(..));
+        fs::rename(guard, guard.with_added_extension(unique)).is_ok()
+    }
+}

@@ -1,0 +1,134 @@
+//! Where a confined command may read and write.
+//!
+//! On a server, one user's agent must read neither another's workspace nor the server's own files. So the lists here
+//! name the folders of programs, and not the likes of `/usr/src`, `/opt`, `/srv` and `/var`, where apps are deployed.
+
+use std::{
+    fs,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    Inputs,
+    environment::{CERTIFICATES, TOOLCHAIN_FOLDERS},
+};
+use crate::{
+    error::{Error, Result},
+    permission::{Policy, Repository, real_path, user_config},
+    preset::Preset,
+    sandbox::{Access, Rules, Scratch},
+};
+
+/// The parts of an installation's prefix that hold programs.
+const PREFIX_PARTS: &str = "bin sbin lib lib32 lib64 libexec include share etc ssl pyvenv.cfg";
+
+const SYSTEM: &str = "/bin /sbin /lib /lib32 /lib64 /etc /etc/resolv.conf /etc/localtime /usr/local/go /usr/local/cuda \
+    /usr/x86_64-linux-gnu /usr/aarch64-linux-gnu /var/lib/dpkg /var/cache/fontconfig /nix/store /gnu/store /snap \
+    /home/linuxbrew/.linuxbrew /opt/homebrew /opt/local /opt/rh /usr/local/Cellar /usr/local/opt /System/Library \
+    /System/Cryptexes /Library/Developer /Library/Frameworks /Library/Java /Applications/Xcode.app /var/select \
+    /var/db/dyld /var/db/timezone";
+
+/// What root, or a server's own user, could read in there.
+const SYSTEM_SECRETS: &str = "/etc/shadow /etc/shadow- /etc/gshadow /etc/gshadow- /etc/environment /etc/secrets \
+    /etc/ssh/ssh_host_rsa_key /etc/ssh/ssh_host_ecdsa_key /etc/ssh/ssh_host_ed25519_key /etc/ssl/private \
+    /etc/pki/tls/private /etc/letsencrypt /etc/kubernetes /etc/rancher /etc/wireguard /etc/krb5.keytab";
+
+/// Toolchains and their caches, under the home folder.
+const TOOLCHAINS: &str = ".cargo .rustup .nvm .fnm .volta .bun .deno .npm/_cacache .npm/_npx .yarn .pyenv .rbenv .rvm \
+    .gem .asdf .sdkman .m2/repository .gradle/caches .gradle/wrapper .nuget/packages go/pkg .local/lib .local/pipx \
+    .local/share/pipx .local/share/fnm .local/share/mise .local/share/pnpm .local/share/uv/python \
+    .local/share/uv/tools .local/share/virtualenvs .cache/node .cache/node-gyp .cache/deno .cache/pip .cache/uv \
+    .cache/yarn .cache/pypoetry .cache/ms-playwright .tool-versions .config/mise Library/pnpm";
+
+/// `path` is the command's `PATH`.
+pub fn rules(policy: &Policy, inputs: &Inputs, path: &[PathBuf], scratch: &Scratch) -> Result<Rules> {
+    let repository = Repository::enclosing(&policy.cwd);
+    let roots: Vec<_> = [&policy.cwd].into_iter().chain(&policy.sandbox.writable_roots).cloned().collect();
+    let secrets = policy.secrets();
+    let is_in = |path: &Path, folders: &[PathBuf]| folders.iter().any(|folder| path.starts_with(folder));
+
+    let mut read = if policy.jail { programs(policy, path, &roots) } else { vec!["/".into()] };
+    if let Some(repository) = repository.as_ref().filter(|found| !found.ignores(&policy.cwd, &policy.env)) {
+        read.extend([&repository.root, &repository.git_dir, &repository.common_dir].map(PathBuf::clone));
+    }
+    // Only what the host names opens a hidden folder.
+    read.retain(|path| !is_in(path, &policy.storage) && !is_in(path, &secrets));
+    read.extend(inputs.granted.iter().filter(|path| !is_in(path, &secrets)).cloned());
+    read.extend(roots.iter().chain(&policy.sandbox.readable_roots).cloned());
+
+    let mut write = vec![scratch.temp.clone()];
+    if inputs.preset == Preset::WorkspaceWrite {
+        write.extend(roots);
+        write.extend(repository.iter().filter(|found| found.root == policy.cwd).flat_map(commit_folders));
+    }
+
+    let system_secrets = SYSTEM_SECRETS.split_whitespace().map(Path::new);
+    let exposed = system_secrets.filter(|path| rustix::fs::access(*path, rustix::fs::Access::READ_OK).is_ok());
+    let hidden = policy.storage.iter().cloned().chain(secrets).chain(exposed.map(real_path)).collect();
+
+    let wanted = [
+        (read, Access::Read),
+        (write, Access::Write),
+        (inputs.guards.clone(), Access::Frozen),
+        (hidden, Access::Hidden),
+    ];
+    let wanted = wanted.into_iter().flat_map(|(paths, access)| paths.into_iter().map(move |path| (path, access)));
+    let mut rules = Rules::new(wanted.collect(), &policy.env);
+    rules.network = policy.sandbox.network;
+    rules.workspace = Some(policy.cwd.clone());
+    rules.temp = Some(scratch.temp.clone());
+    rules.shared_memory = Some(scratch.shared_memory.clone());
+
+    // Only what exists can be covered, and a command must not be the one to create Loop's settings.
+    for folder in policy.storage.iter().filter(|path| !path.exists()) {
+        if rules.access_around(folder) == Some(Access::Write) {
+            let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
+            created.map_err(|error| Error::io("create", folder, &error))?;
+        }
+    }
+    Ok(rules)
+}
+
+/// What a commit writes outside a linked worktree or a submodule.
+fn commit_folders(Repository { git_dir, common_dir, root }: &Repository) -> Vec<PathBuf> {
+    let shared = ["objects", "refs", "logs", "reftable"].map(|name| common_dir.join(name));
+    shared.into_iter().chain([git_dir.clone()]).filter(|folder| !folder.starts_with(root) && folder.is_dir()).collect()
+}
+
+/// The real paths of the system's folders, toolchains and git's user config.
+fn programs(policy: &Policy, path: &[PathBuf], roots: &[PathBuf]) -> Vec<PathBuf> {
+    let under = |folder: &Path, names: &str| names.split_whitespace().map(|name| folder.join(name)).collect::<Vec<_>>();
+    let home = policy.env.home();
+    let mut found = under(Path::new("/"), SYSTEM);
+    found.extend(home.iter().flat_map(|home| under(home, TOOLCHAINS)));
+    found.extend(user_config(&policy.env));
+    let variables = TOOLCHAIN_FOLDERS.iter().chain(CERTIFICATES.iter().filter(|_| policy.sandbox.network));
+    found.extend(variables.filter_map(|name| policy.env.get(name)).map(PathBuf::from));
+    found.extend(path.iter().cloned());
+
+    // An app has a `bin` as well, so it takes more than that to make a prefix.
+    let is_installation = |prefix: &&Path| ["pyvenv.cfg", "include"].iter().any(|mark| prefix.join(mark).exists());
+    let on_path = path.iter().filter(|folder| folder.ends_with("bin")).filter_map(|folder| folder.parent());
+    let node = policy.node.as_deref().and_then(|node| node.parent().filter(|folder| folder.ends_with("bin"))?.parent());
+    let mut prefixes: Vec<_> = on_path.filter(is_installation).chain(node).collect();
+    prefixes.extend(["/usr", "/usr/local"].map(Path::new));
+    prefixes.sort();
+    prefixes.dedup();
+    found.extend(prefixes.into_iter().flat_map(|prefix| under(prefix, PREFIX_PARTS)));
+    found.extend(policy.node.clone());
+    found.sort();
+    found.dedup();
+
+    // A folder on PATH, say, that holds the workspace or the home folder holds much else.
+    let holds_more = |path: &Path| home.iter().chain([&policy.cwd]).any(|inner| inner.starts_with(path));
+    let real = found.iter().filter(|path| path.is_absolute() && path.exists()).filter_map(|path| {
+        let real = real_path(path);
+        // A command can turn what is in the workspace into a link to anywhere.
+        let is_writable = |folder: &Path| roots.iter().any(|root| real_path(folder).starts_with(root));
+        let is_system = |folder: &Path| ["/etc", "/usr"].iter().any(|system| folder.starts_with(system));
+        let redirected = real != *path && path.ancestors().skip(1).any(is_writable);
+        (!redirected && (is_system(&real) || !holds_more(&real))).then_some(real)
+    });
+    real.collect()
+}

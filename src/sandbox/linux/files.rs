@@ -1,0 +1,178 @@
+//! [`Rules`] as a Landlock ruleset.
+//!
+//! Landlock can only allow, and what it allows on a folder holds for all beneath. To leave a hole in a readable
+//! folder, each of the entries beside the hole is allowed instead. In a writable one that would forbid new files, so
+//! there a hole takes a mount.
+
+use std::{
+    fs,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    path::{Path, PathBuf},
+};
+
+use landlock::{
+    ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, RulesetError, Scope,
+};
+use rustix::{fs::FileType, io::Errno};
+
+use super::{
+    Stamp, not_confined,
+    sys::{c_path, check, locate},
+};
+use crate::{
+    error::{Error, Result},
+    sandbox::{Access, Level, Rules, unavailable},
+};
+
+/// The first versions that cover truncation, signals, and Unix sockets with a name.
+pub const COVERS_TRUNCATION: u32 = 3;
+pub const SCOPES_SIGNALS: u32 = 6;
+pub const SCOPES_SOCKETS: u32 = 9;
+
+/// Closed even when `/` is open, apart from what is listed below: they show the host's processes, terminals and disks.
+const KERNEL: [&str; 3] = ["/proc", "/dev", "/sys"];
+const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+const MACHINE_FACTS: [&str; 12] = [
+    "/proc/cpuinfo",
+    "/proc/filesystems",
+    "/proc/loadavg",
+    "/proc/meminfo",
+    "/proc/stat",
+    "/proc/sys",
+    "/proc/uptime",
+    "/proc/version",
+    "/sys/devices/system/cpu",
+    "/sys/devices/system/node",
+    "/sys/fs/cgroup",
+    "/sys/kernel/mm",
+];
+
+/// The version of Landlock to use.
+pub fn abi(at_most: Option<u32>) -> Result<u32> {
+    const VERSION: u32 = 1;
+    // SAFETY: with this flag the call takes no attributes and only returns a number.
+    let found = check(unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, VERSION) });
+    match found.map(|found| (found as u32).min(at_most.unwrap_or(u32::MAX))) {
+        Ok(0) => Err(unavailable("LOOP_LANDLOCK_ABI is not a version from 1 up", "Unset it")),
+        Ok(abi) => Ok(abi),
+        Err(errno) => Err(unavailable(
+            &format!("this kernel offers no Landlock: {errno}"),
+            "Use Linux 5.13 or newer with \"landlock\" in its lsm= boot option",
+        )),
+    }
+}
+
+/// The rights to read, and those to write as well.
+pub fn rights(abi: u32) -> (BitFlags<AccessFs>, BitFlags<AccessFs>) {
+    let abi = version(abi);
+    let never = AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::ResolveUnix;
+    (AccessFs::from_read(abi), AccessFs::from_all(abi) & !never)
+}
+
+/// Those of `rights` that a rule on a single file may have.
+pub fn on_file(rights: BitFlags<AccessFs>) -> BitFlags<AccessFs> {
+    rights & AccessFs::from_file(version(SCOPES_SOCKETS))
+}
+
+/// Later versions add nothing that is needed here.
+fn version(abi: u32) -> ABI {
+    ABI::from(abi.min(SCOPES_SOCKETS) as i32)
+}
+
+/// Adds a stamp for each folder that is allowed entry by entry.
+pub fn ruleset(rules: &Rules, level: Level, abi: u32, stamps: &mut Vec<Stamp>) -> Result<OwnedFd> {
+    let mut holes = KERNEL.map(PathBuf::from).to_vec();
+    if level != Level::Namespaces {
+        for hidden in rules.places(Access::Hidden).filter(|path| path.exists()) {
+            if hidden.ancestors().any(|place| rules.places.get(place) == Some(&Access::Write)) {
+                let why = format!(
+                    "{} must stay hidden but lies in a writable folder, and the kernel refuses the user namespaces \
+                     that this takes",
+                    hidden.display()
+                );
+                return Err(unavailable(&why, "Move one of the two, or allow user namespaces"));
+            }
+            holes.push(hidden.to_owned());
+        }
+    }
+    let mut builder = Builder { ruleset: create(abi).map_err(refused)?, abi: version(abi), holes, stamps };
+    let (read, write) = rights(abi);
+    for (path, access) in &rules.places {
+        match access {
+            Access::Read | Access::Frozen => builder.allow(path, read)?,
+            Access::Write => builder.allow(path, write)?,
+            Access::Hidden => {}
+        }
+    }
+    MACHINE_FACTS.iter().try_for_each(|path| builder.allow(Path::new(path), read))?;
+    DEVICES.iter().try_for_each(|path| builder.allow(Path::new(path), write))?;
+    rules.temp.iter().try_for_each(|path| builder.allow(path, write | AccessFs::ResolveUnix))?;
+    Option::from(builder.ruleset).ok_or_else(|| not_confined(Errno::NOSYS))
+}
+
+fn create(abi: u32) -> Result<RulesetCreated, RulesetError> {
+    let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    let ruleset = ruleset.handle_access(AccessFs::from_all(version(abi)))?;
+    if abi >= SCOPES_SIGNALS { ruleset.scope(Scope::from_all(version(abi)))? } else { ruleset }.create()
+}
+
+fn refused(error: RulesetError) -> Error {
+    not_confined(Errno::from_raw_os_error(*landlock::Errno::from(error)))
+}
+
+struct Builder<'a> {
+    ruleset: RulesetCreated,
+    abi: ABI,
+    holes: Vec<PathBuf>,
+    stamps: &'a mut Vec<Stamp>,
+}
+
+impl Builder<'_> {
+    fn allow(&mut self, path: &Path, rights: BitFlags<AccessFs>) -> Result<()> {
+        let inside: Vec<_> = self.holes.iter().filter(|hole| hole.starts_with(path)).collect();
+        if inside.is_empty() {
+            return self.add(path, rights);
+        }
+        if inside.iter().any(|hole| *hole == path) {
+            return Ok(());
+        }
+        // The right to list reaches into a hole as well. The names in the system's own folders are no secret.
+        let is_system = |hole: &Path| KERNEL.iter().chain(&["/etc"]).any(|folder| hole.starts_with(folder));
+        if inside.iter().all(|hole| is_system(hole) || !hole.is_dir()) {
+            self.add(path, AccessFs::ReadDir.into())?;
+        }
+        self.stamps.push(Stamp::new(path, true));
+        let entries = fs::read_dir(path).into_iter().flatten().flatten();
+        let mut entries = entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()));
+        entries.try_for_each(|entry| self.allow(&entry.path(), rights))
+    }
+
+    fn add(&mut self, path: &Path, rights: BitFlags<AccessFs>) -> Result<()> {
+        let file = match locate(&c_path(path)) {
+            Ok(file) => file,
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS | Errno::LOOP) => return Ok(()),
+            Err(errno) => return Err(not_confined(errno)),
+        };
+        let is_folder = rustix::fs::fstat(&file).is_ok_and(|found| FileType::from_raw_mode(found.st_mode).is_dir());
+        let rights = AccessFs::from_all(self.abi) & if is_folder { rights } else { on_file(rights) };
+        (&mut self.ruleset).add_rule(PathBeneath::new(file, rights)).map(drop).map_err(refused)
+    }
+}
+
+/// Adds a rule from within the keeper, for a folder that only exists there.
+pub fn allow_mounted(ruleset: BorrowedFd<'_>, folder: impl AsFd, rights: BitFlags<AccessFs>) -> Result<(), Errno> {
+    const PATH_BENEATH: u32 = 1;
+    #[repr(C, packed)]
+    struct Rule(u64, i32);
+    let rule = Rule(rights.bits(), folder.as_fd().as_raw_fd());
+    // SAFETY: `rule` has the layout of `landlock_path_beneath_attr`, and outlives the call.
+    check(unsafe { libc::syscall(libc::SYS_landlock_add_rule, ruleset.as_raw_fd(), PATH_BENEATH, &raw const rule, 0) })
+        .map(drop)
+}
+
+/// Puts the calling process under `ruleset`, for good.
+pub fn restrict(ruleset: BorrowedFd<'_>) -> Result<(), Errno> {
+    // SAFETY: the call takes no pointer.
+    check(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) }).map(drop)
+}

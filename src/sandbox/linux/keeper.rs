@@ -1,0 +1,296 @@
+//! The keeper process.
+//!
+//! It is cloned with `CLONE_VM`, so it costs the same however much memory the host holds, and runs in that memory.
+//! Hence the rule for all code that it reaches: **no allocation, no lock and no panic**, since the host may die at any
+//! moment with a lock held. It borrows the thread-local storage (`errno`) of a host thread that does nothing but wait
+//! for it. Landlock is applied only in the program, which therefore can't trace or signal the keeper.
+
+use std::{
+    ffi::{c_int, c_void},
+    io,
+    mem::MaybeUninit,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::Errno,
+    net::{AddressFamily, SocketFlags, SocketType, socketpair},
+    process::{self, Pid, Signal, WaitOptions},
+    thread::{CapabilitySet, CapabilitySets},
+};
+
+use super::{
+    broker::Broker,
+    files,
+    filter::Filter,
+    job::Job,
+    mounts::Mounts,
+    processes,
+    sys::check,
+    wire::{Order, Report},
+};
+
+type Result<T, E = Errno> = std::result::Result<T, E>;
+
+const STACK_BYTES: usize = 128 * 1024;
+
+/// How long what a program leaves running gets to finish, as the `tee` in `make > >(tee log)` must.
+const GRACE: Duration = Duration::from_millis(100);
+
+pub struct Confinement {
+    pub isolation: Isolation,
+    pub filter: Filter,
+    /// Those that are not dropped.
+    pub capabilities: CapabilitySet,
+}
+
+pub enum Isolation {
+    Namespaces(Mounts),
+    Broker(Broker),
+}
+
+/// Starts a keeper, with a Landlock ruleset if it confines, and gives the socket to it. `job` lives as long as it does.
+pub fn start(confinement: Option<(Confinement, OwnedFd)>, job: Arc<Mutex<Option<Box<Job>>>>) -> io::Result<OwnedFd> {
+    let (ours, theirs) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+    thread::Builder::new().name("loop-keeper".into()).stack_size(STACK_BYTES).spawn(move || {
+        let (confinement, ruleset) = confinement.unzip();
+        let flags = match &confinement {
+            Some(Confinement { isolation: Isolation::Namespaces(mounts), .. }) => mounts.clone_flags(),
+            _ => 0,
+        };
+        let new_stack = || Box::new_uninit_slice(STACK_BYTES / size_of::<u128>());
+        let (mut stack, mut program_stack) = (new_stack(), new_stack());
+        let ruleset_fd = ruleset.as_ref().map(AsRawFd::as_raw_fd);
+        let mut keeper = Keeper { control: theirs.as_raw_fd(), ruleset: ruleset_fd, confinement };
+        let mut main = || keeper.main(&mut program_stack);
+        // None of the host's handlers may run in the keeper, which inherits this mask.
+        set_signal_mask(libc::sigfillset);
+        // SAFETY: `main` keeps to this module's rule, and this thread leaves it and the stack alone until it has ended.
+        match unsafe { clone(&mut main, &mut stack, flags) } {
+            Ok(pid) => {
+                drop((theirs, ruleset));
+                while matches!(process::waitpid(Some(pid), ANY_CHILD), Err(Errno::INTR)) {}
+            }
+            Err(errno) if flags != 0 && errno != Errno::AGAIN => Report::NoNamespaces(errno).send(theirs),
+            Err(errno) => Report::Failed(errno).send(theirs),
+        }
+        drop(job);
+    })?;
+    Ok(ours)
+}
+
+/// Also those that send no signal when they end, as the keeper doesn't so that the host never notices it.
+const ANY_CHILD: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u32);
+
+/// Runs `main` in a new process that shares this one's memory.
+///
+/// # Safety
+/// `main` and `stack` must stay alive and untouched until that process has ended or called `execve`.
+unsafe fn clone<F: FnMut()>(main: &mut F, stack: &mut [MaybeUninit<u128>], flags: c_int) -> Result<Pid> {
+    extern "C" fn enter<F: FnMut()>(main: *mut c_void) -> c_int {
+        // SAFETY: this is the `main` below, which the caller keeps alive for us alone.
+        unsafe { (*main.cast::<F>())() };
+        0
+    }
+    let (top, main) = (stack.as_mut_ptr_range().end.cast(), std::ptr::from_mut(main).cast());
+    // SAFETY: stacks grow down from `top`, which is aligned to 16 bytes. The caller vouches for the rest.
+    let pid = check(unsafe { libc::clone(enter::<F>, top, libc::CLONE_VM | flags, main) })?;
+    Pid::from_raw(pid as i32).ok_or(Errno::SRCH)
+}
+
+fn set_signal_mask(fill: unsafe extern "C" fn(*mut libc::sigset_t) -> c_int) {
+    let mut set = MaybeUninit::uninit();
+    // SAFETY: `fill` is `sigfillset` or `sigemptyset`, which initialises the set.
+    unsafe {
+        fill(set.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, set.as_ptr(), std::ptr::null_mut());
+    }
+}
+
+/// The descriptors are numbers in the keeper's own table; the host closes its copies.
+struct Keeper {
+    control: RawFd,
+    ruleset: Option<RawFd>,
+    confinement: Option<Confinement>,
+}
+
+fn borrow<'a>(fd: RawFd) -> BorrowedFd<'a> {
+    // SAFETY: used only on the keeper's two descriptors, which it never closes.
+    unsafe { BorrowedFd::borrow_raw(fd) }
+}
+
+impl Keeper {
+    fn main(&mut self, stack: &mut [MaybeUninit<u128>]) {
+        let control = borrow(self.control);
+        let children = match self.set_up() {
+            Ok(children) => children,
+            Err(report) => return report.send(control),
+        };
+        Report::Ready.send(control);
+        while let Some(order) = Order::receive(control) {
+            // A signal can cross the report that its program has ended.
+            let Order::Run(job, stdio) = order else { continue };
+            // SAFETY: the host keeps a job until it has been told of its end, or until the keeper is gone.
+            let started = self.start(unsafe { &*job }, stdio, stack);
+            let report = started.map_or_else(|report| report, |(pid, calls)| self.watch(pid, &children, calls));
+            self.kill_all(&children);
+            report.send(control);
+        }
+    }
+
+    /// Gives a descriptor that is readable when a child has ended.
+    fn set_up(&mut self) -> Result<OwnedFd, Report> {
+        close_all_but([self.control, self.ruleset.unwrap_or(self.control)]);
+        set_stdio([borrow(self.control); 3]).map_err(Report::Failed)?;
+        _ = rustix::thread::set_name(c"loop-keeper");
+        // Out of the host's process group, so that a signal to that group leaves someone to clean up.
+        process::setsid().map_err(Report::Failed)?;
+        process::set_child_subreaper(Some(process::getpid())).map_err(Report::Failed)?;
+        if let Some((confinement, ruleset)) = self.confinement.as_mut().zip(self.ruleset) {
+            if let Isolation::Namespaces(mounts) = &mut confinement.isolation {
+                mounts.enter().map_err(Report::NoNamespaces)?;
+                mounts.apply(borrow(ruleset)).map_err(Report::Failed)?;
+            }
+            drop_privileges(confinement.capabilities).map_err(Report::Failed)?;
+            if let Isolation::Namespaces(_) = confinement.isolation {
+                confinement.filter.install().map_err(Report::Failed)?;
+            }
+        }
+        let mut set = MaybeUninit::uninit();
+        // SAFETY: the keeper has its own table of handlers, `set` is initialised first, and the descriptor is new.
+        unsafe {
+            (1..=libc::SIGRTMAX()).for_each(|signal| _ = libc::signal(signal, libc::SIG_DFL));
+            libc::sigemptyset(set.as_mut_ptr());
+            libc::sigaddset(set.as_mut_ptr(), libc::SIGCHLD);
+            let fd = check(libc::signalfd(-1, set.as_ptr(), libc::SFD_CLOEXEC | libc::SFD_NONBLOCK));
+            Ok(OwnedFd::from_raw_fd(fd.map_err(Report::Failed)? as RawFd))
+        }
+    }
+
+    fn broker(&self) -> Option<(&Broker, &Filter)> {
+        match &self.confinement {
+            Some(Confinement { isolation: Isolation::Broker(broker), filter, .. }) => Some((broker, filter)),
+            _ => None,
+        }
+    }
+
+    /// Gives the program's id and, with a broker, the descriptor on which its calls arrive.
+    fn start(
+        &self,
+        job: &Job,
+        stdio: [OwnedFd; 3],
+        stack: &mut [MaybeUninit<u128>],
+    ) -> Result<(Pid, Option<OwnedFd>), Report> {
+        let (mut calls, mut failure) = (None, None);
+        let mut prepare = || {
+            process::setsid()?;
+            process::set_parent_process_death_signal(Some(Signal::KILL))?;
+            self.ruleset.map(borrow).map(files::restrict).transpose()?;
+            // The keeper can't be under this filter, or it would wait for its own answer.
+            calls = self.broker().map(|(_, filter)| filter.install_with_listener()).transpose()?;
+            set_signal_mask(libc::sigemptyset);
+            Ok(())
+        };
+        let mut main = || failure = Some(prepare().map_or_else(Report::Failed, |()| Report::NotStarted(job.exec())));
+        // Descriptors are shared until `execve`, which is how the keeper comes to hold `calls`.
+        let flags = libc::CLONE_VFORK | libc::CLONE_FILES | libc::SIGCHLD;
+        // SAFETY: with `CLONE_VFORK` this returns only once the child has ended or called `execve`.
+        let pid = set_stdio(stdio).and_then(|()| unsafe { clone(&mut main, stack, flags) });
+        set_stdio([borrow(self.control); 3]).map_err(Report::Failed)?;
+        failure.map_or(Ok((pid.map_err(Report::NotStarted)?, calls)), Err)
+    }
+
+    /// Serves the program until it has ended, or the host has let go.
+    fn watch(&self, program: Pid, children: &OwnedFd, mut calls: Option<OwnedFd>) -> Report {
+        let control = borrow(self.control);
+        let mut ended: Option<(i32, Instant)> = None;
+        loop {
+            let left = ended.map(|(_, at)| GRACE.saturating_sub(at.elapsed()));
+            if let (Some((status, _)), Some(Duration::ZERO)) = (ended, left) {
+                return Report::Ended { status, left_processes: true };
+            }
+            let sources = [control, children.as_fd(), calls.as_ref().map_or(control, AsFd::as_fd)];
+            let [order, child, call] = wait_for(sources, left);
+            if !order.is_empty() {
+                let Some(Order::Signal(signal)) = Order::receive(control) else { return Report::Gone };
+                if let Some(signal) = Signal::from_named_raw(signal).filter(|_| ended.is_none()) {
+                    _ = process::kill_process_group(program, signal);
+                }
+            }
+            if let Some(((broker, _), listener)) = self.broker().zip(calls.as_ref()) {
+                if call.contains(PollFlags::IN) {
+                    broker.serve(listener.as_fd());
+                } else if call.contains(PollFlags::HUP) {
+                    calls = None;
+                }
+            }
+            if !child.is_empty() {
+                let any_left = reap(children, |pid, status| {
+                    ended = ended.or((pid == program).then(|| (status, Instant::now())));
+                });
+                if let (Some((status, _)), false) = (ended, any_left) {
+                    return Report::Ended { status, left_processes: false };
+                }
+            }
+        }
+    }
+
+    /// Every orphan becomes the keeper's child, so once it has no child the program has no descendant.
+    fn kill_all(&self, children: &OwnedFd) {
+        let own_namespace = self.confinement.is_some() && self.broker().is_none();
+        while reap(children, |_, _| {}) && processes::kill_children(own_namespace) {
+            wait_for([children.as_fd()], Some(Duration::from_millis(20)));
+        }
+    }
+}
+
+fn wait_for<const N: usize>(sources: [BorrowedFd<'_>; N], timeout: Option<Duration>) -> [PollFlags; N] {
+    let mut sources = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+    _ = poll(&mut sources, timeout.and_then(|timeout| Timespec::try_from(timeout).ok()).as_ref());
+    sources.map(|source| source.revents())
+}
+
+/// Collects the children that have ended, and says whether any is left.
+fn reap(children: &OwnedFd, mut ended: impl FnMut(Pid, i32)) -> bool {
+    _ = rustix::io::read(children, &mut [0; size_of::<libc::signalfd_siginfo>()]);
+    loop {
+        match process::wait(WaitOptions::NOHANG | ANY_CHILD) {
+            Ok(Some((pid, status))) => ended(pid, status.as_raw()),
+            outcome => return outcome.is_ok(),
+        }
+    }
+}
+
+/// Between programs the three hold a placeholder, so that no other descriptor gets their numbers.
+fn set_stdio(sources: [impl AsFd; 3]) -> Result<()> {
+    // SAFETY: nothing in the keeper owns the descriptors 0 to 2.
+    let replace = |(fd, source): (_, BorrowedFd)| check(unsafe { libc::dup2(source.as_raw_fd(), fd) }).map(drop);
+    (0..).zip(sources.iter().map(AsFd::as_fd)).try_for_each(replace)
+}
+
+/// Lets go of the host's files, locks and sockets.
+fn close_all_but([a, b]: [RawFd; 2]) {
+    let (low, high) = (a.min(b), a.max(b));
+    for (first, last) in [(3, low - 1), (low + 1, high - 1), (high + 1, RawFd::MAX)] {
+        // SAFETY: these are the keeper's copies, which nothing in it uses.
+        if first <= last && unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } != 0 {
+            // Before Linux 5.9.
+            let limit = process::getrlimit(process::Resource::Nofile).current.unwrap_or(1 << 20);
+            // SAFETY: as above.
+            (first..=last).take(limit as usize).for_each(|fd| _ = unsafe { libc::close(fd) });
+        }
+    }
+}
+
+fn drop_privileges(keep: CapabilitySet) -> Result<()> {
+    // With this, not even root regains a capability by running a program.
+    rustix::thread::set_no_new_privs(true)?;
+    let kept = rustix::thread::capabilities(None)?.permitted & keep;
+    let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() };
+    rustix::thread::set_capabilities(None, sets)
+}

@@ -1,0 +1,209 @@
+//! The launcher for Linux. Each one is a *keeper*: a small process between the host and the program, which sets the
+//! sandbox up once, starts each program in it, and kills whatever the program leaves. It talks to the host over a
+//! socket, and when that closes, be it by a drop or by the host's death, it kills everything and exits.
+//!
+//! There are two levels. Landlock (`files`) and seccomp (`filter`) apply at both. Where the kernel allows namespaces,
+//! `mounts` covers what those two can't; where it doesn't, the keeper stands in for some system calls (`broker`).
+
+mod broker;
+mod files;
+mod filter;
+mod job;
+mod keeper;
+mod mounts;
+mod processes;
+mod sys;
+mod wire;
+
+use std::{
+    io,
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::{fs::MetadataExt, process::ExitStatusExt},
+    },
+    path::{Path, PathBuf},
+    process::ExitStatus,
+    sync::Arc,
+    time::SystemTime,
+};
+
+use parking_lot::Mutex;
+use rustix::{
+    io::Errno,
+    net::RecvFlags,
+    process::{Signal, geteuid},
+    thread::CapabilitySet,
+};
+use tokio::io::{Interest, unix::AsyncFd};
+
+use self::{
+    broker::Broker,
+    job::Job,
+    keeper::{Confinement, Isolation},
+    mounts::Mounts,
+    wire::Report,
+};
+use super::{Access, Exit, Level, Program, Rules, SandboxStatus, launch_failed, start_failed, unavailable};
+use crate::error::{Error, Result};
+
+pub struct Launcher {
+    control: OwnedFd,
+    /// The job that the keeper may be reading. The keeper's thread shares it, so that it outlives the keeper.
+    job: Arc<Mutex<Option<Box<Job>>>>,
+    level: Level,
+    abi: u32,
+    /// Why there are no namespaces.
+    refusal: Option<Errno>,
+    stamps: Vec<Stamp>,
+}
+
+pub struct Process {
+    /// Before `launcher`, which closes the socket.
+    readable: AsyncFd<i32>,
+    launcher: Launcher,
+    path: PathBuf,
+    cwd: PathBuf,
+    exit: Option<Exit>,
+}
+
+impl Launcher {
+    /// Blocks for a moment.
+    pub fn unconfined() -> Result<Self> {
+        match Self::start(None)? {
+            (launcher, Report::Ready) => Ok(launcher),
+            (_, report) => Err(launch_failed(report.errno())),
+        }
+    }
+
+    /// Blocks for a few milliseconds.
+    pub fn confined(rules: &Rules) -> Result<Self> {
+        let abi = files::abi(rules.max_landlock_abi)?;
+        let capabilities = capabilities(rules);
+        let attempt = |level: Level| {
+            let closed = rules.places.iter().filter(|(_, access)| **access != Access::Read);
+            let mut stamps: Vec<_> = closed.map(|(path, _)| Stamp::new(path, false)).collect();
+            let ruleset = files::ruleset(rules, level, abi, &mut stamps)?;
+            let isolation = match level {
+                Level::Namespaces => Isolation::Namespaces(Mounts::new(rules, abi, capabilities.is_empty())),
+                _ => Isolation::Broker(Broker::new(rules)),
+            };
+            let filter = filter::compile(level, abi, rules.network)?;
+            let (launcher, report) = Self::start(Some((Confinement { isolation, filter, capabilities }, ruleset)))?;
+            Ok::<_, Error>((Self { level, abi, stamps, ..launcher }, report))
+        };
+        let (launcher, report) = match attempt(Level::Namespaces)? {
+            (_, Report::NoNamespaces(refusal)) => {
+                let (launcher, report) = attempt(Level::Landlock)?;
+                (Self { refusal: Some(refusal), ..launcher }, report)
+            }
+            outcome => outcome,
+        };
+        match report {
+            Report::Ready => Ok(launcher),
+            report => Err(not_confined(report.errno())),
+        }
+    }
+
+    fn start(confinement: Option<(Confinement, OwnedFd)>) -> Result<(Self, Report)> {
+        let job = Arc::default();
+        let control = keeper::start(confinement, Arc::clone(&job)).map_err(launch_failed)?;
+        let report = rustix::io::retry_on_intr(|| Report::receive(&control, RecvFlags::empty()));
+        let launcher = Self { control, job, level: Level::None, abi: 0, refusal: None, stamps: Vec::new() };
+        Ok((launcher, report.map_err(launch_failed)?))
+    }
+
+    pub fn status(&self) -> SandboxStatus {
+        SandboxStatus {
+            landlock_abi: Some(self.abi),
+            reason: self.refusal.map(|errno| format!("the kernel refuses user namespaces here: {errno}")),
+            private_unix_sockets: self.abi >= files::SCOPES_SOCKETS,
+            ..SandboxStatus::at(self.level)
+        }
+    }
+
+    /// Whether it can run another program by the same rules. The kernel ties rules to files and not to their names,
+    /// so this is false once one of those files has been made or replaced.
+    pub fn is_current(&self) -> bool {
+        let silent = Report::receive(&self.control, RecvFlags::DONTWAIT) == Err(Errno::AGAIN);
+        silent && self.stamps.iter().all(|stamp| stamp.identity == Stamp::identity(&stamp.path, stamp.with_entries))
+    }
+
+    /// Needs a tokio runtime. If the program can't be run, [`Process::wait`] says so.
+    pub fn spawn(self, program: Program, stdio: [OwnedFd; 3]) -> Result<Process> {
+        let job = Box::new(Job::new(&program)?);
+        // SAFETY: `self` keeps the socket open, and outlives `readable` both here and in a `Process`.
+        let readable = unsafe { AsyncFd::register_with_interest(self.control.as_raw_fd(), Interest::READABLE) };
+        let readable = readable.map_err(launch_failed)?;
+        wire::send_job(&self.control, self.job.lock().insert(job), &stdio).map_err(launch_failed)?;
+        Ok(Process { readable, launcher: self, path: program.path, cwd: program.cwd, exit: None })
+    }
+}
+
+impl Process {
+    /// Waits until the program and all its descendants are gone. Safe to cancel, and to call again.
+    pub async fn wait(&mut self) -> Result<Exit> {
+        if let Some(exit) = self.exit {
+            return Ok(exit);
+        }
+        let receive = |_: &i32| Ok(Report::receive(&self.launcher.control, RecvFlags::DONTWAIT)?);
+        let (status, left_processes) = match self.readable.async_io(Interest::READABLE, receive).await {
+            Ok(Report::Ended { status, left_processes }) => (status, left_processes),
+            Ok(Report::NotStarted(errno)) => return Err(start_failed(&self.path, &self.cwd, &errno.into())),
+            Ok(report @ Report::Failed(_)) => return Err(not_confined(report.errno())),
+            // The keeper was killed, and the program dies with it.
+            _ => (libc::SIGKILL, false),
+        };
+        Ok(*self.exit.insert(Exit { status: ExitStatus::from_raw(status), left_processes }))
+    }
+
+    /// Signals the program's process group.
+    pub fn signal(&self, signal: Signal) {
+        _ = wire::send_signal(&self.launcher.control, signal);
+    }
+
+    /// The launcher again, if the program has ended.
+    pub fn into_launcher(self) -> Option<Launcher> {
+        self.exit.map(|_| self.launcher)
+    }
+}
+
+fn not_confined(errno: Errno) -> Error {
+    match errno {
+        Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::AGAIN => launch_failed(errno),
+        _ => {
+            let why = format!("the kernel refused to set the sandbox up: {}", io::Error::from(errno));
+            unavailable(&why, "Check that no outer sandbox or security module stands in the way")
+        }
+    }
+}
+
+/// None, unless the host is root and the folder to work in is another user's, as is usual in a container. Then a
+/// command keeps what it takes to use that user's files. Landlock binds it all the same.
+fn capabilities(rules: &Rules) -> CapabilitySet {
+    let foreign = |path: &Path| path.metadata().is_ok_and(|found| found.uid() != 0);
+    if geteuid().is_root() && rules.places(Access::Write).chain(rules.workspace.as_deref()).any(foreign) {
+        CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER
+    } else {
+        CapabilitySet::empty()
+    }
+}
+
+/// Which file a path named when the rules were made.
+struct Stamp {
+    path: PathBuf,
+    /// Whether a change to a folder's list of entries counts too.
+    with_entries: bool,
+    identity: Option<(u64, Option<SystemTime>)>,
+}
+
+impl Stamp {
+    fn new(path: &Path, with_entries: bool) -> Self {
+        Self { path: path.to_owned(), with_entries, identity: Self::identity(path, with_entries) }
+    }
+
+    /// With a time, because a file system hands a freed inode number out again.
+    fn identity(path: &Path, with_entries: bool) -> Option<(u64, Option<SystemTime>)> {
+        let found = path.symlink_metadata().ok()?;
+        Some((found.ino(), if with_entries || !found.is_dir() { found.modified() } else { found.created() }.ok()))
+    }
+}

@@ -1,0 +1,72 @@
+//! Which processes are the keeper's, by `/proc`. Runs in the keeper.
+
+use std::{mem::MaybeUninit, str};
+
+use rustix::{
+    fs::{Mode, OFlags, RawDir, open},
+    process::{Pid, Signal, getpid, kill_process, kill_process_group},
+};
+
+use super::sys::Short;
+
+struct Stat {
+    parent: i32,
+    group: i32,
+}
+
+fn stat(pid: i32) -> Option<Stat> {
+    let path = Short::new(format_args!("/proc/{pid}/stat"));
+    let mut bytes = [0; 256];
+    let length = rustix::io::read(open(path.get(), OFlags::CLOEXEC, Mode::empty()).ok()?, &mut bytes).ok()?;
+    // "pid (name) state parent group ...", where the name may hold anything.
+    let after_name = bytes.get(..length)?.rsplit(|&byte| byte == b')').next()?;
+    let mut fields = str::from_utf8(after_name).ok()?.split_ascii_whitespace().skip(1);
+    Some(Stat { parent: fields.next()?.parse().ok()?, group: fields.next()?.parse().ok()? })
+}
+
+/// Calls `visit` with the id of every process.
+fn each(mut visit: impl FnMut(i32, Stat)) {
+    let Ok(folder) = open(c"/proc", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()) else { return };
+    let mut buffer = [MaybeUninit::uninit(); 4096];
+    let mut entries = RawDir::new(folder, &mut buffer);
+    while let Some(Ok(entry)) = entries.next() {
+        let pid = entry.file_name().to_str().ok().and_then(|name| name.parse().ok());
+        if let Some((pid, stat)) = pid.and_then(|pid| Some((pid, stat(pid)?))) {
+            visit(pid, stat);
+        }
+    }
+}
+
+/// Kills the keeper's children. False if there was none that it may kill, as when one runs under `sudo`.
+pub fn kill_children(own_namespace: bool) -> bool {
+    let keeper = getpid();
+    if own_namespace && keeper.is_init() {
+        // SAFETY: a plain system call. For the first process of a PID namespace, -1 is all the others in it.
+        return unsafe { libc::kill(-1, libc::SIGKILL) } == 0;
+    }
+    let (keeper, mut killed) = (keeper.as_raw_pid(), false);
+    each(|pid, Stat { parent, group }| {
+        if let Some(pid) = Pid::from_raw(pid).filter(|_| parent == keeper) {
+            killed |= kill_process(pid, Signal::KILL).is_ok();
+            // A group dies at one stroke, however fast it forks. The program has its own session, so the group is its.
+            if let Some(group) = Pid::from_raw(group).filter(|_| group != keeper && group > 1) {
+                _ = kill_process_group(group, Signal::KILL);
+            }
+        }
+    });
+    killed
+}
+
+/// Whether the process or thread `pid` descends from the keeper. `None` if there is no such thing.
+pub fn is_descendant(pid: i32) -> Option<bool> {
+    let keeper = getpid().as_raw_pid();
+    let mut ancestors = std::iter::successors(Some(stat(pid)?.parent), |&pid| Some(stat(pid)?.parent));
+    Some(ancestors.any(|ancestor| ancestor == keeper))
+}
+
+/// The same for a process group. It lies within one session, so any member tells.
+pub fn is_descendant_group(group: i32) -> Option<bool> {
+    let mut verdict = None;
+    each(|pid, stat| verdict = verdict.or_else(|| (stat.group == group).then(|| is_descendant(pid))?));
+    verdict
+}

@@ -1,0 +1,107 @@
+//! What the host and a keeper say to each other, one packet each.
+
+use std::{
+    io::{IoSlice, IoSliceMut},
+    mem::MaybeUninit,
+    os::fd::{AsFd, OwnedFd},
+};
+
+use rustix::{
+    io::{Errno, Result},
+    net::{
+        RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+        recv, recvmsg, send, sendmsg,
+    },
+    process::Signal,
+};
+
+use super::job::Job;
+
+/// From the host. The two share their memory, so a job is sent as its address.
+pub enum Order {
+    Run(*const Job, [OwnedFd; 3]),
+    Signal(i32),
+}
+
+pub fn send_job(socket: &OwnedFd, job: &Job, stdio: &[OwnedFd; 3]) -> Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+    let (mut rights, stdio) = (SendAncillaryBuffer::new(&mut space), stdio.each_ref().map(AsFd::as_fd));
+    rights.push(SendAncillaryMessage::ScmRights(&stdio));
+    let address = std::ptr::from_ref(job).expose_provenance().to_ne_bytes();
+    sendmsg(socket, &[IoSlice::new(&address)], &mut rights, SendFlags::NOSIGNAL).map(drop)
+}
+
+pub fn send_signal(socket: &OwnedFd, signal: Signal) -> Result<()> {
+    send(socket, &[signal.as_raw() as u8], SendFlags::NOSIGNAL | SendFlags::DONTWAIT).map(drop)
+}
+
+impl Order {
+    /// `None` once the host has let go.
+    pub fn receive(socket: impl AsFd) -> Option<Self> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+        let (mut rights, mut bytes) = (RecvAncillaryBuffer::new(&mut space), [0; size_of::<usize>()]);
+        let received =
+            recvmsg(socket, &mut [IoSliceMut::new(&mut bytes)], &mut rights, RecvFlags::CMSG_CLOEXEC).ok()?;
+        if received.bytes == 1 {
+            return Some(Self::Signal(bytes[0].into()));
+        }
+        let RecvAncillaryMessage::ScmRights(mut stdio) = rights.drain().next()? else { return None };
+        let job = std::ptr::with_exposed_provenance(usize::from_ne_bytes(bytes));
+        Some(Self::Run(job, [stdio.next()?, stdio.next()?, stdio.next()?]))
+    }
+}
+
+/// From the keeper.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Report {
+    Ready,
+    NoNamespaces(Errno),
+    /// The sandbox could not be set up.
+    Failed(Errno),
+    /// The program could not be run.
+    NotStarted(Errno),
+    Ended {
+        status: i32,
+        left_processes: bool,
+    },
+    /// The keeper is dead.
+    Gone,
+}
+
+impl Report {
+    pub fn send(self, socket: impl AsFd) {
+        let (tag, value) = match self {
+            Self::Gone => (0, 0),
+            Self::Ready => (1, 0),
+            Self::NoNamespaces(errno) => (2, errno.raw_os_error()),
+            Self::Failed(errno) => (3, errno.raw_os_error()),
+            Self::NotStarted(errno) => (4, errno.raw_os_error()),
+            Self::Ended { status, left_processes } => (5 + u8::from(left_processes), status),
+        };
+        let [a, b, c, d] = value.to_ne_bytes();
+        // If the host is gone, the keeper finds out when it next listens.
+        _ = send(socket, &[tag, a, b, c, d], SendFlags::NOSIGNAL);
+    }
+
+    pub fn receive(socket: impl AsFd, flags: RecvFlags) -> Result<Self> {
+        let mut bytes = [0; 5];
+        recv(socket, &mut bytes, flags)?;
+        let [tag, value @ ..] = bytes;
+        let value = i32::from_ne_bytes(value);
+        Ok(match tag {
+            1 => Self::Ready,
+            2 => Self::NoNamespaces(Errno::from_raw_os_error(value)),
+            3 => Self::Failed(Errno::from_raw_os_error(value)),
+            4 => Self::NotStarted(Errno::from_raw_os_error(value)),
+            5 | 6 => Self::Ended { status: value, left_processes: tag == 6 },
+            _ => Self::Gone,
+        })
+    }
+
+    pub fn errno(self) -> Errno {
+        match self {
+            Self::NoNamespaces(errno) | Self::Failed(errno) | Self::NotStarted(errno) => errno,
+            _ => Errno::SRCH,
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Starts programs, confined by the kernel or not, so that none of their processes outlives them or the host.
+//!
+//! A [`Launcher`] is a prepared place to run in. It runs one [`Program`] at a time and becomes a [`Process`] meanwhile;
+//! once that has ended it can be had back, which spares the next program the set-up. Dropping either kills all that
+//! runs there. [`Rules`] say what a confined program may touch, and know nothing of presets or sessions.
+
+#![allow(unsafe_code)]
+
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(any(test, not(target_os = "linux")))]
+mod portable;
+mod rules;
+mod scratch;
+#[cfg(any(test, not(target_os = "linux")))]
+mod seatbelt;
+mod status;
+
+use std::{
+    ffi::OsString,
+    io,
+    path::{Path, PathBuf},
+    process::ExitStatus,
+};
+
+#[cfg(target_os = "linux")]
+pub use self::linux::{Launcher, Process};
+#[cfg(not(target_os = "linux"))]
+pub use self::portable::{Launcher, Process};
+pub use self::{
+    rules::{Access, Rules},
+    scratch::Scratch,
+    status::{Level, SandboxStatus, status},
+};
+use crate::error::{Code, Error, describe};
+
+/// What to run. It gets exactly `env`, and no descriptor but its three standard ones.
+pub struct Program {
+    /// An absolute path; see [`which`].
+    pub path: PathBuf,
+    pub args: Vec<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+    pub cwd: PathBuf,
+}
+
+/// How a program ended. By now all its descendants are gone too.
+#[derive(Clone, Copy, Debug)]
+pub struct Exit {
+    pub status: ExitStatus,
+    /// Whether it left processes running, which were killed.
+    pub left_processes: bool,
+}
+
+/// The first executable file called `name` in `folders`.
+pub fn which(name: &str, folders: impl IntoIterator<Item = PathBuf>) -> Option<PathBuf> {
+    let runnable = |path: &PathBuf| path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
+    folders.into_iter().map(|folder| folder.join(name)).find(runnable)
+}
+
+fn unavailable(why: &str, remedy: &str) -> Error {
+    let message = format!(
+        "The command was not run, because it can't be confined: {why}. {remedy}, or run it unconfined, with an \
+         approval (sandbox_permissions \"require_escalated\") or the danger-full-access preset."
+    );
+    Error::new(Code::SandboxUnavailable, message).caused_by(why)
+}
+
+fn launch_failed(error: impl Into<io::Error>) -> Error {
+    let error = error.into();
+    Error::new(Code::IoError, format!("Could not start a process: {}", describe(&error))).caused_by(error)
+}
+
+fn start_failed(program: &Path, cwd: &Path, error: &io::Error) -> Error {
+    if cwd.is_dir() { Error::io("run", program, error) } else { Error::io("enter", cwd, error) }
+}

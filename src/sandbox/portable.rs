@@ -1,0 +1,131 @@
+//! The launcher for systems other than Linux. macOS confines with Seatbelt, and the rest refuse to confine.
+//!
+//! A program's processes are known only as a process group here, so one that leaves the group escapes the clean-up.
+
+use std::{ffi::OsString, os::fd::OwnedFd, path::Path, process::Stdio};
+
+use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use tokio::process::{Child, Command};
+
+use super::{Exit, Level, Program, Rules, SandboxStatus, launch_failed, seatbelt, start_failed, unavailable};
+use crate::error::Result;
+
+const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
+
+pub struct Launcher {
+    /// The arguments of `sandbox-exec`, if it confines.
+    seatbelt: Option<Vec<OsString>>,
+}
+
+pub struct Process {
+    child: Child,
+    group: Option<Pid>,
+    /// Kills the group once its input closes: when this is dropped, or the host dies.
+    watchdog: Child,
+    launcher: Launcher,
+}
+
+impl Launcher {
+    pub fn unconfined() -> Result<Self> {
+        Ok(Self { seatbelt: None })
+    }
+
+    pub fn confined(rules: &Rules) -> Result<Self> {
+        if !cfg!(target_os = "macos") || !Path::new(SANDBOX_EXEC).exists() {
+            return Err(unavailable("this system has no sandbox that Loop can use", "Use Linux or macOS"));
+        }
+        Ok(Self { seatbelt: Some(seatbelt::arguments(rules)) })
+    }
+
+    pub fn status(&self) -> SandboxStatus {
+        SandboxStatus::at(if self.seatbelt.is_some() { Level::Seatbelt } else { Level::None })
+    }
+
+    /// Seatbelt goes by names, so a profile never goes stale.
+    pub fn is_current(&self) -> bool {
+        true
+    }
+
+    pub fn spawn(self, program: Program, [stdin, stdout, stderr]: [OwnedFd; 3]) -> Result<Process> {
+        let mut command = Command::new(if self.seatbelt.is_some() { Path::new(SANDBOX_EXEC) } else { &program.path });
+        if let Some(arguments) = &self.seatbelt {
+            command.args(arguments).arg(&program.path);
+        }
+        command.args(program.args).env_clear().envs(program.env).current_dir(&program.cwd);
+        command.stdin(stdin).stdout(stdout).stderr(stderr).process_group(0).kill_on_drop(true);
+        let child = command.spawn().map_err(|error| start_failed(&program.path, &program.cwd, &error))?;
+        let id = child.id().unwrap_or_default();
+        let mut watchdog = Command::new("/bin/sh");
+        watchdog.args(["-c", &format!("read line; kill -s KILL -- -{id}")]).env_clear().process_group(0);
+        let watchdog = watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        Ok(Process {
+            child,
+            group: Pid::from_raw(id as i32),
+            watchdog: watchdog.map_err(launch_failed)?,
+            launcher: self,
+        })
+    }
+}
+
+impl Process {
+    pub async fn wait(&mut self) -> Result<Exit> {
+        let status = self.child.wait().await.map_err(launch_failed)?;
+        let left_processes = self.group.is_some_and(|group| test_kill_process_group(group).is_ok());
+        // Waiting closes its input.
+        self.watchdog.wait().await.map_err(launch_failed)?;
+        self.group = None;
+        Ok(Exit { status, left_processes })
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        if let Some(group) = self.group {
+            _ = kill_process_group(group, signal);
+        }
+    }
+
+    pub fn into_launcher(self) -> Option<Launcher> {
+        self.group.is_none().then_some(self.launcher)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs::File, io::Read, os::unix::process::ExitStatusExt};
+
+    use super::*;
+    use crate::error::Code;
+
+    /// The pipe ends only once every process that holds it is gone.
+    fn start(launcher: Launcher, script: &str) -> (Process, std::io::PipeReader) {
+        let (output, input) = std::io::pipe().unwrap();
+        let args = vec!["-c".into(), script.into()];
+        let program = Program { path: "/bin/sh".into(), args, env: Vec::new(), cwd: "/".into() };
+        let stdio = [File::open("/dev/null").unwrap().into(), input.try_clone().unwrap().into(), input.into()];
+        (launcher.spawn(program, stdio).unwrap(), output)
+    }
+
+    #[tokio::test]
+    async fn leaves_no_process_after_an_exit_a_signal_or_a_drop() {
+        let (mut process, mut output) = start(Launcher::unconfined().unwrap(), "sleep 600 & exit 3");
+        let exit = process.wait().await.unwrap();
+        assert_eq!((exit.status.code(), exit.left_processes), (Some(3), true));
+        assert_eq!(output.read(&mut [0]).unwrap(), 0);
+
+        let launcher = process.into_launcher().unwrap();
+        assert!(launcher.is_current() && !launcher.status().available);
+        let (mut process, _output) = start(launcher, "sleep 600");
+        process.signal(Signal::TERM);
+        assert_eq!(process.wait().await.unwrap().status.signal(), Some(libc::SIGTERM));
+
+        let (process, mut output) = start(Launcher::unconfined().unwrap(), "sleep 600 & echo; wait");
+        assert_eq!(output.read(&mut [0]).unwrap(), 1);
+        drop(process);
+        assert_eq!(output.read(&mut [0]).unwrap(), 0);
+    }
+
+    #[test]
+    fn confines_only_on_macos() {
+        let refusal = Launcher::confined(&Rules::default()).err().map(|error| error.code);
+        assert_eq!(refusal, (!cfg!(target_os = "macos")).then_some(Code::SandboxUnavailable));
+    }
+}

@@ -1,0 +1,104 @@
+//! What a confined program may touch. A path gets the access of the deepest place that holds it, or none.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use crate::env::Env;
+
+/// Of two for the same place, the later one here holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    /// Read and run. Takes nothing away inside a writable place.
+    Read,
+    Write,
+    /// Read-only although inside a writable place. Best effort: not every level can enforce it.
+    Frozen,
+    /// Neither read nor written. Where that can't be enforced, nothing runs.
+    Hidden,
+}
+
+#[derive(Debug, Default)]
+pub struct Rules {
+    /// Real paths, a folder before its content, without those that change nothing. Some may not exist.
+    pub(super) places: BTreeMap<PathBuf, Access>,
+    pub network: bool,
+    /// The folder that programs work in.
+    pub workspace: Option<PathBuf>,
+    /// The private folder, among the writable places, whose Unix sockets are the program's own.
+    pub temp: Option<PathBuf>,
+    /// The private folder that stands in for `/dev/shm` where that can't be mounted anew.
+    pub shared_memory: Option<PathBuf>,
+    /// Uses no Landlock feature newer than this.
+    pub max_landlock_abi: Option<u32>,
+}
+
+impl Rules {
+    pub fn new(mut wanted: Vec<(PathBuf, Access)>, env: &Env) -> Self {
+        let max_landlock_abi = env.get("LOOP_LANDLOCK_ABI").map(|abi| abi.trim().parse().unwrap_or(0));
+        let mut rules = Self { max_landlock_abi, ..Self::default() };
+        wanted.sort();
+        for (path, access) in wanted {
+            let matters = matches!(
+                (access, rules.access(&path)),
+                (Access::Read, None | Some(Access::Hidden))
+                    | (Access::Write, None | Some(Access::Hidden | Access::Read))
+                    | (Access::Frozen, Some(Access::Write))
+                    | (Access::Hidden, Some(Access::Read | Access::Write | Access::Frozen))
+            );
+            if matters {
+                rules.places.insert(path, access);
+            }
+        }
+        rules
+    }
+
+    pub fn access(&self, path: &Path) -> Option<Access> {
+        path.ancestors().find_map(|place| self.places.get(place)).copied()
+    }
+
+    /// The access that `path` would have were it no place itself.
+    pub fn access_around(&self, path: &Path) -> Option<Access> {
+        self.access(path.parent()?)
+    }
+
+    pub fn places(&self, access: Access) -> impl Iterator<Item = &Path> {
+        self.places.iter().filter(move |(_, found)| **found == access).map(|(path, _)| path.as_path())
+    }
+
+    /// The writable folders above a frozen or hidden place. Renaming one would free that place's name for a new file.
+    pub(super) fn pinned(&self) -> impl Iterator<Item = &Path> {
+        let closed = self.places(Access::Frozen).chain(self.places(Access::Hidden));
+        let above = closed.filter(|path| path.symlink_metadata().is_ok()).flat_map(|path| path.ancestors().skip(1));
+        above.filter(|folder| self.access(folder) == Some(Access::Write))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Access::*, *};
+
+    #[test]
+    fn the_deepest_place_decides_and_idle_ones_are_dropped() {
+        let wanted = [
+            ("/w", Write),
+            ("/w/bin", Read),
+            ("/w/.git/hooks", Frozen),
+            ("/w/.loop", Hidden),
+            ("/w/.loop/skills", Read),
+            ("/w/both", Hidden),
+            ("/w/both", Write),
+            ("/elsewhere/.ssh", Hidden),
+            ("/elsewhere/.git/hooks", Frozen),
+        ];
+        let rules = Rules::new(wanted.map(|(path, access)| (path.into(), access)).into(), &Env::default());
+        let access = |path: &str| rules.access(Path::new(path));
+        assert_eq!(access("/w/bin/x"), Some(Write));
+        assert_eq!(access("/w/.git/hooks/x"), Some(Frozen));
+        assert_eq!(access("/w/.loop/sessions"), Some(Hidden));
+        assert_eq!(access("/w/.loop/skills/a"), Some(Read));
+        assert_eq!(access("/w/both"), Some(Hidden));
+        assert_eq!(["/wx", "/elsewhere/.ssh", "/elsewhere/.git/hooks"].map(access), [None; 3]);
+    }
+}

@@ -1,0 +1,258 @@
+//! The `bash` tool: runs one command to its end, and words that end for the model.
+
+mod capture;
+
+use std::{io, os::unix::process::ExitStatusExt, path::PathBuf, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use rustix::process::Signal;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::{net::unix::pipe, time::timeout};
+
+use self::capture::Capture;
+use super::{Arguments, Tool, typed};
+use crate::{
+    error::{Error, Result, describe},
+    event::{Operation, ToolOutput},
+    message::ToolSpec,
+    permission::{Call, ShellCommand},
+    preset::Preset,
+    sandbox::{Exit, Process},
+    task,
+};
+
+/// How a command that overstays is ended, and how long it gets at each step. The first lets git remove its lock files.
+const STOPPING: [(Signal, Duration); 2] =
+    [(Signal::TERM, Duration::from_millis(200)), (Signal::KILL, Duration::from_secs(2))];
+
+/// How programs report what a sandbox refuses. The kernel doesn't tell us.
+const REFUSALS: [&str; 13] = [
+    "permission denied",
+    "operation not permitted",
+    "read-only file system",
+    "device or resource busy",
+    "network is unreachable",
+    "could not resolve host",
+    "failure in name resolution",
+    "couldn't connect to server",
+    "eacces",
+    "eperm",
+    "erofs",
+    "enetunreach",
+    "eai_again",
+];
+
+const HOW_TO_ASK: &str = "If that is the cause and the task needs it, ask by running the command again with \
+                          sandbox_permissions \"require_escalated\" and a justification.";
+
+pub struct Bash {
+    /// For a call that names none.
+    pub default_timeout: Duration,
+    /// Folders to add to the end of `PATH`. Confined commands can read them.
+    pub extra_path: Vec<PathBuf>,
+}
+
+impl Default for Bash {
+    fn default() -> Self {
+        Self { default_timeout: Duration::from_secs(120), extra_path: Vec::new() }
+    }
+}
+
+#[derive(Deserialize)]
+struct Input {
+    command: String,
+    timeout: Option<f64>,
+    sandbox_permissions: Option<String>,
+    justification: Option<String>,
+}
+
+#[async_trait]
+impl Tool for Bash {
+    fn spec(&self) -> ToolSpec {
+        let description = "Run a bash command in the workspace and get the end of its output. Each call is a new shell \
+                           with no stdin; background processes end with it. Put temporary files in $TMPDIR.";
+        let seconds = format!("Seconds, default {}", self.default_timeout.as_secs_f64());
+        let parameters = json!({
+            "type": "object",
+            "properties": {
+                "command": { "type": "string" },
+                "timeout": { "type": "number", "description": seconds },
+                "sandbox_permissions": {
+                    "type": "string",
+                    "enum": ["use_default", "require_escalated"],
+                    "description": "require_escalated asks the user to run it outside the sandbox",
+                },
+                "justification": { "type": "string", "description": "Why it needs escalation" },
+            },
+            "required": ["command"],
+        });
+        ToolSpec { name: "bash".into(), description: description.into(), parameters }
+    }
+
+    fn read_only(&self) -> bool {
+        false
+    }
+
+    async fn execute(&self, arguments: Arguments, call: &Call) -> Result<ToolOutput> {
+        let input: Input = typed(arguments)?;
+        let limit = match input.timeout {
+            Some(seconds) if seconds > 0.0 => Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX),
+            Some(_) => return Err(Error::tool("timeout must be a number of seconds above 0.")),
+            None => self.default_timeout,
+        };
+        if input.command.contains('\0') {
+            return Err(Error::tool("The command has a NUL character in it, which bash can't take."));
+        }
+        let preset = preset_for(&input, call).await?;
+        if call.cancel.is_cancelled() {
+            return Err(Error::aborted());
+        }
+
+        let no_pipe = |error| Error::tool(format!("The command was not run: {}", describe(&error)));
+        let (reader, writer) = io::pipe().map_err(no_pipe)?;
+        let mut capture = Capture::new(pipe::Receiver::from_owned_fd(reader.into()).map_err(no_pipe)?, call);
+        let command = ShellCommand { text: input.command, preset, extra_path: self.extra_path.clone() };
+        let permissions = Arc::clone(&call.permissions);
+        let mut running = task::blocking(move || permissions.start_command(command, writer.into())).await?;
+
+        let exit = tokio::select! {
+            biased;
+            exit = running.process.wait() => Ok(exit?),
+            () = call.cancel.cancelled() => Err("The command was aborted.".to_owned()),
+            () = tokio::time::sleep(limit) => Err(format!(
+                "The command timed out after {} seconds and was killed. If it needs longer, raise timeout.",
+                limit.as_secs_f64()
+            )),
+            never = capture.follow() => match never {},
+        };
+        if exit.is_err() {
+            stop(&mut running.process).await;
+        }
+        let planted = call.permissions.finish_command(running);
+        let (output, truncation) = capture.finish();
+
+        let failure = exit.as_ref().map_or_else(|stopped| Some(stopped.clone()), failure);
+        let background = exit.is_ok_and(|exit| exit.left_processes).then(|| "Background processes were killed.".into());
+        let is_error = failure.is_some() || !planted.is_empty();
+        let refusal = refusal(call, preset, &output, is_error, !planted.is_empty());
+        let notes = [truncation, failure.or(background), refusal].into_iter().flatten();
+        let mut text = if output.is_empty() && !is_error { "(no output)".into() } else { output };
+        for note in notes {
+            text.push_str(if text.is_empty() || text.ends_with('\n') { "[" } else { "\n[" });
+            text.push_str(&note);
+            text.push(']');
+        }
+        Ok(ToolOutput { is_error, ..ToolOutput::text(text) })
+    }
+}
+
+/// The session's preset, or full access for this one command if the host approves of that.
+async fn preset_for(input: &Input, call: &Call) -> Result<Preset> {
+    let preset = call.permissions.preset();
+    if !preset.is_restricted() || input.sandbox_permissions.as_deref() != Some("require_escalated") {
+        return Ok(preset);
+    }
+    let why = input.justification.as_deref().map(str::trim).unwrap_or_default();
+    let reason = format!("The {preset} preset confines commands, and this one asks to run unconfined. {why}");
+    let (command, cwd) = (input.command.clone(), call.permissions.policy.cwd.clone());
+    call.approve(Operation::ShellUnrestricted { command, cwd }, reason.trim_end().into()).await?;
+    Ok(Preset::DangerFullAccess)
+}
+
+async fn stop(process: &mut Process) {
+    for (signal, patience) in STOPPING {
+        process.signal(signal);
+        if timeout(patience, process.wait()).await.is_ok() {
+            return;
+        }
+    }
+}
+
+fn failure(Exit { status, .. }: &Exit) -> Option<String> {
+    let name = |signal| match signal {
+        libc::SIGABRT => " (SIGABRT)",
+        libc::SIGKILL => " (SIGKILL)",
+        libc::SIGSEGV => " (SIGSEGV)",
+        libc::SIGTERM => " (SIGTERM)",
+        _ => "",
+    };
+    match status.signal() {
+        Some(signal) => Some(format!("The command was killed by signal {signal}{}.", name(signal))),
+        None => status.code().filter(|&code| code != 0).map(|code| format!("Exit code {code}.")),
+    }
+}
+
+/// What to tell the model if the sandbox seems to have stood in the command's way.
+fn refusal(call: &Call, preset: Preset, output: &str, failed: bool, planted: bool) -> Option<String> {
+    let writes = match preset {
+        Preset::DangerFullAccess => return None,
+        Preset::ReadOnly => "$TMPDIR",
+        Preset::WorkspaceWrite => "the workspace (less git's hooks and config) and $TMPDIR",
+    };
+    let output = output.to_ascii_lowercase();
+    // A command that succeeded may just have printed a file that has these words, and then they seldom end a line.
+    let ends_a_line = |words: &&str| output.contains(&format!(": {words}\n"));
+    let is_there = |words: &&str| {
+        let starts_a_word = |(at, _)| !output[..at].ends_with(|before: char| before.is_alphanumeric());
+        output.match_indices(words).any(starts_a_word)
+    };
+    if !planted && !REFUSALS.iter().any(|words| if failed { is_there(words) } else { ends_a_line(words) }) {
+        return None;
+    }
+    let policy = &call.permissions.policy;
+    let reads = if policy.jail { "only the workspace and installed programs" } else { "no credentials" };
+    let network = if policy.sandbox.network { "" } else { ", with no network" };
+    let undone = if planted { " The hooks or config that this one created were renamed to *.refused." } else { "" };
+    let reason = format!("The {preset} preset lets commands read {reads} and write only {writes}{network}.{undone}");
+    call.deny(reason.clone(), HOW_TO_ASK);
+    Some(format!("{reason} {HOW_TO_ASK}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        env::Env,
+        event::Silent,
+        message::text_of,
+        permission::{Approvals, Permissions, Policy},
+    };
+
+    fn call(cwd: &std::path::Path) -> Call {
+        let policy = Policy::new(cwd.canonicalize().unwrap(), Env::default(), Default::default());
+        let permissions =
+            Permissions::new(policy, Preset::WorkspaceWrite, Approvals::new("s".into(), Arc::new(Silent)));
+        let (id, tool) = ("1".into(), "bash".into());
+        Call { id, tool, permissions: Arc::new(permissions), events: Arc::new(Silent), cancel: Default::default() }
+    }
+
+    fn arguments(command: &str) -> Arguments {
+        Arguments::from_iter([("command".into(), command.into())])
+    }
+
+    #[tokio::test]
+    async fn takes_another_default_timeout_and_more_of_path() {
+        let (workspace, tools) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        std::os::unix::fs::symlink("/bin/ls", tools.path().join("list")).unwrap();
+        let bash = Bash { default_timeout: Duration::from_millis(500), extra_path: vec![tools.path().into()] };
+        let command = format!("list {}; sleep 600", tools.path().display());
+        let output = bash.execute(arguments(&command), &call(workspace.path())).await.unwrap();
+        assert!(text_of(&output.content).starts_with("list\n[The command timed out after 0.5 seconds"), "{output:?}");
+        assert!(crate::json::to_string(&bash.spec()).len() < 650);
+    }
+
+    #[tokio::test]
+    async fn a_dropped_call_leaves_no_process() {
+        let workspace = tempfile::tempdir().unwrap();
+        let fifo = workspace.path().join("fifo");
+        assert!(std::process::Command::new("mkfifo").arg(&fifo).status().unwrap().success());
+        let (bash, call) = (Bash::default(), call(workspace.path()));
+        let opened = tokio::select! {
+            output = bash.execute(arguments("setsid sleep 600 > fifo & wait"), &call) => panic!("{output:?}"),
+            opened = tokio::fs::File::open(&fifo) => opened.unwrap(),
+        };
+        // The end of the file comes when its last writer is gone.
+        assert_eq!(io::read_to_string(opened.into_std().await).unwrap(), "");
+    }
+}
