@@ -19,6 +19,7 @@ mod status;
 use std::{
     ffi::OsString,
     io,
+    os::fd::OwnedFd,
     path::{Path, PathBuf},
     process::ExitStatus,
 };
@@ -41,6 +42,15 @@ pub struct Program {
     pub args: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
     pub cwd: PathBuf,
+}
+
+/// A program's standard descriptors.
+pub struct Stdio {
+    /// `/dev/null` if there is none.
+    pub input: Option<OwnedFd>,
+    pub output: OwnedFd,
+    /// The same as `output` if there is none.
+    pub errors: Option<OwnedFd>,
 }
 
 /// How a program ended. By now all its descendants are gone too.

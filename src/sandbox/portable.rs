@@ -2,12 +2,12 @@
 //!
 //! A program's processes are known only as a process group here, so one that leaves the group escapes the clean-up.
 
-use std::{ffi::OsString, os::fd::OwnedFd, path::Path, process::Stdio};
+use std::{ffi::OsString, path::Path, process};
 
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 use tokio::process::{Child, Command};
 
-use super::{Exit, Level, Program, Rules, SandboxStatus, launch_failed, seatbelt, start_failed, unavailable};
+use super::{Exit, Level, Program, Rules, SandboxStatus, Stdio, launch_failed, seatbelt, start_failed, unavailable};
 use crate::error::Result;
 
 const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
@@ -46,24 +46,21 @@ impl Launcher {
         true
     }
 
-    pub fn spawn(self, program: Program, [stdin, stdout, stderr]: [OwnedFd; 3]) -> Result<Process> {
+    pub fn spawn(self, program: Program, Stdio { input, output, errors }: Stdio) -> Result<Process> {
         let mut command = Command::new(if self.seatbelt.is_some() { Path::new(SANDBOX_EXEC) } else { &program.path });
         if let Some(arguments) = &self.seatbelt {
             command.args(arguments).arg(&program.path);
         }
         command.args(program.args).env_clear().envs(program.env).current_dir(&program.cwd);
-        command.stdin(stdin).stdout(stdout).stderr(stderr).process_group(0).kill_on_drop(true);
+        command.stderr(errors.map_or_else(|| output.try_clone(), Ok).map_err(launch_failed)?).stdout(output);
+        command.stdin(input.map_or_else(process::Stdio::null, Into::into)).process_group(0).kill_on_drop(true);
         let child = command.spawn().map_err(|error| start_failed(&program.path, &program.cwd, &error))?;
         let id = child.id().unwrap_or_default();
         let mut watchdog = Command::new("/bin/sh");
         watchdog.args(["-c", &format!("read line; kill -s KILL -- -{id}")]).env_clear().process_group(0);
-        let watchdog = watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-        Ok(Process {
-            child,
-            group: Pid::from_raw(id as i32),
-            watchdog: watchdog.map_err(launch_failed)?,
-            launcher: self,
-        })
+        watchdog.stdin(process::Stdio::piped()).stdout(process::Stdio::null()).stderr(process::Stdio::null());
+        let watchdog = watchdog.spawn().map_err(launch_failed)?;
+        Ok(Process { child, group: Pid::from_raw(id as i32), watchdog, launcher: self })
     }
 }
 
@@ -90,7 +87,7 @@ impl Process {
 
 #[cfg(test)]
 mod tests {
-    use std::{fs::File, io::Read, os::unix::process::ExitStatusExt};
+    use std::{io::Read, os::unix::process::ExitStatusExt};
 
     use super::*;
     use crate::error::Code;
@@ -100,7 +97,7 @@ mod tests {
         let (output, input) = std::io::pipe().unwrap();
         let args = vec!["-c".into(), script.into()];
         let program = Program { path: "/bin/sh".into(), args, env: Vec::new(), cwd: "/".into() };
-        let stdio = [File::open("/dev/null").unwrap().into(), input.try_clone().unwrap().into(), input.into()];
+        let stdio = Stdio { input: None, output: input.into(), errors: None };
         (launcher.spawn(program, stdio).unwrap(), output)
     }
 

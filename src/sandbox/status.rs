@@ -37,8 +37,6 @@ pub struct SandboxStatus {
     pub hides_inside_writable: bool,
     /// Whether a command can serve and connect on a loopback of its own.
     pub private_loopback: bool,
-    /// Whether a command can serve and connect on Unix sockets in its temp folder.
-    pub private_unix_sockets: bool,
 }
 
 impl SandboxStatus {
@@ -52,7 +50,6 @@ impl SandboxStatus {
             protects_repository: carves,
             hides_inside_writable: carves,
             private_loopback: level == Level::Namespaces,
-            private_unix_sockets: level == Level::Seatbelt,
         }
     }
 }

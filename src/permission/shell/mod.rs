@@ -27,7 +27,7 @@ use super::{Permissions, Policy, real_path};
 use crate::{
     error::{Error, Result},
     preset::Preset,
-    sandbox::{Access, Launcher, Process, Program, Scratch, which},
+    sandbox::{Access, Launcher, Process, Program, Scratch, Stdio, which},
 };
 
 /// How long after its set-up a sandbox may take another command.
@@ -86,7 +86,7 @@ pub struct Running {
 }
 
 impl Permissions {
-    /// The session's private folder. Its `output` is readable by all tools.
+    /// The session's private folder. The file tools may read its `output` and `temp`.
     pub fn scratch(&self) -> Result<Arc<Scratch>> {
         let mut slot = self.shell.scratch.lock();
         if let Some(scratch) = slot.as_ref().filter(|scratch| scratch.is_whole()) {
@@ -95,6 +95,7 @@ impl Permissions {
         let named = self.policy.env.get("TMPDIR").map(Path::new).filter(|folder| folder.is_dir());
         let scratch = Scratch::new(named.unwrap_or(Path::new("/tmp")))?;
         self.policy.grant_read(&scratch.output);
+        self.policy.grant_read(&scratch.temp);
         Ok(Arc::clone(slot.insert(Arc::new(scratch))))
     }
 
@@ -112,9 +113,7 @@ impl Permissions {
         let script = (text.len() > MAX_ARGUMENT_BYTES).then(|| self.save_script(&text)).transpose()?;
         let args = script.as_ref().map_or_else(|| vec!["-c".into(), text.into()], |script| vec![script.into()]);
         let program = Program { path: setup.bash.clone(), args, env: setup.env.clone(), cwd: self.policy.cwd.clone() };
-        let null = Path::new("/dev/null");
-        let stdio = fs::File::open(null).and_then(|input| Ok([input.into(), output.try_clone()?, output]));
-        let process = launcher.spawn(program, stdio.map_err(|error| Error::io("open", null, &error))?)?;
+        let process = launcher.spawn(program, Stdio { input: None, output, errors: None })?;
         Ok(Running { process, setup, _script: script })
     }
 
@@ -127,10 +126,10 @@ impl Permissions {
         saved.map_err(|error| Error::io("write to", folder, &error))
     }
 
-    /// Takes back the sandbox of a command that has ended. Gives the repository's guarded files that it created, each
-    /// of which now has `.refused` after its name.
-    pub fn finish_command(&self, Running { process, setup, .. }: Running) -> Vec<PathBuf> {
-        let planted = setup.vacant_guards.iter().filter(|guard| set_aside(guard)).cloned().collect();
+    /// Takes back the sandbox of a command that has ended. Says whether it created hooks or config in the
+    /// repository, which have then been set aside.
+    pub fn finish_command(&self, Running { process, setup, .. }: Running) -> bool {
+        let planted = setup.vacant_guards.iter().filter(|guard| set_aside(guard)).count() > 0;
         let expires = setup.expires;
         if let (Some(launcher), Ok(_space), true) =
             (process.into_launcher(), SHELF_SPACE.try_acquire(), Instant::now() < expires)

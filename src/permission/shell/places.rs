@@ -60,19 +60,16 @@ pub fn rules(policy: &Policy, inputs: &Inputs, path: &[PathBuf], scratch: &Scrat
     let mut write = vec![scratch.temp.clone()];
     if inputs.preset == Preset::WorkspaceWrite {
         write.extend(roots);
-        write.extend(repository.iter().filter(|found| found.root == policy.cwd).flat_map(commit_folders));
+        // A linked worktree or a submodule commits to a folder outside itself.
+        write.extend(repository.filter(|found| found.root == policy.cwd).map(|found| found.common_dir));
     }
 
     let system_secrets = SYSTEM_SECRETS.split_whitespace().map(Path::new);
     let exposed = system_secrets.filter(|path| rustix::fs::access(*path, rustix::fs::Access::READ_OK).is_ok());
     let hidden = policy.storage.iter().cloned().chain(secrets).chain(exposed.map(real_path)).collect();
 
-    let wanted = [
-        (read, Access::Read),
-        (write, Access::Write),
-        (inputs.guards.clone(), Access::Frozen),
-        (hidden, Access::Hidden),
-    ];
+    let frozen = inputs.guards.iter().chain([&scratch.output]).cloned().collect();
+    let wanted = [(read, Access::Read), (write, Access::Write), (frozen, Access::Frozen), (hidden, Access::Hidden)];
     let wanted = wanted.into_iter().flat_map(|(paths, access)| paths.into_iter().map(move |path| (path, access)));
     let mut rules = Rules::new(wanted.collect(), &policy.env);
     rules.network = policy.sandbox.network;
@@ -88,12 +85,6 @@ pub fn rules(policy: &Policy, inputs: &Inputs, path: &[PathBuf], scratch: &Scrat
         }
     }
     Ok(rules)
-}
-
-/// What a commit writes outside a linked worktree or a submodule.
-fn commit_folders(Repository { git_dir, common_dir, root }: &Repository) -> Vec<PathBuf> {
-    let shared = ["objects", "refs", "logs", "reftable"].map(|name| common_dir.join(name));
-    shared.into_iter().chain([git_dir.clone()]).filter(|folder| !folder.starts_with(root) && folder.is_dir()).collect()
 }
 
 /// The real paths of the system's folders, toolchains and git's user config.

@@ -6,7 +6,7 @@
 
 use std::{
     fs,
-    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
     path::{Path, PathBuf},
 };
 
@@ -160,8 +160,17 @@ impl Builder<'_> {
     }
 }
 
-/// Adds a rule from within the keeper, for a folder that only exists there.
-pub fn allow_mounted(ruleset: BorrowedFd<'_>, folder: impl AsFd, rights: BitFlags<AccessFs>) -> Result<(), Errno> {
+/// A ruleset that forbids just `rights`. This and the next are for the keeper, where the library might allocate.
+pub fn empty_ruleset(rights: BitFlags<AccessFs>) -> Result<OwnedFd, Errno> {
+    let handled = rights.bits();
+    // SAFETY: `landlock_ruleset_attr` may end after its first field, and the call makes the descriptor.
+    unsafe {
+        let fd = check(libc::syscall(libc::SYS_landlock_create_ruleset, &raw const handled, size_of_val(&handled), 0))?;
+        Ok(OwnedFd::from_raw_fd(fd as i32))
+    }
+}
+
+pub fn allow_opened(ruleset: BorrowedFd<'_>, folder: impl AsFd, rights: BitFlags<AccessFs>) -> Result<(), Errno> {
     const PATH_BENEATH: u32 = 1;
     #[repr(C, packed)]
     struct Rule(u64, i32);

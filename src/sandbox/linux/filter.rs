@@ -36,6 +36,9 @@ const OPEN_TREE_ATTR: c_long = 467;
 /// `file_setattr` and whatever comes after it, which nobody has judged yet. The x32 calls lie up there too.
 const FIRST_UNKNOWN: u32 = 469;
 
+/// Not the C library's `O_LARGEFILE`, which may be zero.
+const LARGE_FILE: c_int = rustix::fs::OFlags::LARGEFILE.bits() as c_int;
+
 const ALLOW: u32 = SECCOMP_RET_ALLOW;
 const BROKER: u32 = SECCOMP_RET_USER_NOTIF;
 const REFUSE: u32 = SECCOMP_RET_ERRNO | EPERM as u32;
@@ -56,7 +59,8 @@ const fn has(argument: u32, flags: c_int) -> Test {
 
 pub struct Filter(Vec<sock_filter>);
 
-pub fn compile(level: Level, abi: u32, network: bool) -> Result<Filter> {
+/// Only with namespaces may there be no `broker`.
+pub fn compile(level: Level, abi: u32, network: bool, broker: bool) -> Result<Filter> {
     let architecture =
         ARCHITECTURE.ok_or_else(|| unavailable("Loop has no filter for this processor", "Use x86-64 or ARM64"))?;
     let mut filter = Filter(vec![
@@ -68,11 +72,13 @@ pub fn compile(level: Level, abi: u32, network: bool) -> Result<Filter> {
         statement(BPF_RET, ABSENT),
     ]);
     filter.kernel();
-    filter.sockets(abi, network || level == Level::Namespaces);
+    filter.sockets(abi, network || level == Level::Namespaces, broker);
     if level != Level::Namespaces {
         filter.metadata(abi);
         filter.other_processes(abi);
         filter.shared_memory();
+        // How runtimes open `/proc/self`. Tools that walk a tree have other flags, and so aren't slowed.
+        filter.open(!(LARGE_FILE | O_CLOEXEC), O_RDONLY, BROKER);
     }
     filter.0.push(statement(BPF_RET, ALLOW));
     Ok(filter)
@@ -89,7 +95,7 @@ impl Filter {
         self.rule(SYS_ioctl, &[is(1, TIOCSTI as c_int)], REFUSE);
     }
 
-    fn sockets(&mut self, abi: u32, internet: bool) {
+    fn sockets(&mut self, abi: u32, internet: bool, broker: bool) {
         if internet {
             self.rule(SYS_socket, &[is(0, AF_INET)], ALLOW);
             self.rule(SYS_socket, &[is(0, AF_INET6)], ALLOW);
@@ -100,6 +106,10 @@ impl Filter {
             self.rule(SYS_socket, &[is(0, AF_UNIX)], ALLOW);
             self.rule(SYS_socketpair, &[is(0, AF_UNIX)], ALLOW);
         } else {
+            if broker {
+                self.rule(SYS_socket, &[is(0, AF_UNIX), (1, 0xf, SOCK_STREAM)], BROKER);
+                self.all(&[SYS_bind, SYS_connect], BROKER);
+            }
             // One end of a datagram pair could still send to any socket by name.
             for kind in [SOCK_STREAM, SOCK_SEQPACKET] {
                 self.rule(SYS_socketpair, &[is(0, AF_UNIX), (1, 0xf, kind)], ALLOW);
@@ -122,6 +132,10 @@ impl Filter {
         // FS_IOC_SET_ENCRYPTION_POLICY, by their type and number. They work on a file that is open only for reading.
         for request in [0x6602, 0x5820, 0x7602, 0x6604, 0x6685, 0x6613] {
             self.rule(SYS_ioctl, &[(1, 0xffff, request)], UNSUPPORTED);
+        }
+        // Btrfs makes, deletes and flags subvolumes through a folder that is open only for reading.
+        for request in [1, 14, 15, 23, 24, 26, 63] {
+            self.rule(SYS_ioctl, &[(1, 0xffff, 0x9400 | request)], UNSUPPORTED);
         }
         if abi < COVERS_TRUNCATION {
             self.all(&[SYS_truncate], REFUSE);
@@ -192,23 +206,32 @@ impl Filter {
     }
 
     pub fn install(&self) -> Result<(), Errno> {
-        self.install_with(0).map(drop)
+        install(&self.0, 0).map(drop)
     }
 
     /// Gives the descriptor on which the calls for the broker arrive.
     pub fn install_with_listener(&self) -> Result<OwnedFd, Errno> {
         // The second flag, from Linux 5.19, keeps a signal from restarting a call that the broker is carrying out.
-        let listener = self.install_with(SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV);
-        let listener = listener.or_else(|_| self.install_with(SECCOMP_FILTER_FLAG_NEW_LISTENER))?;
+        let listener = install(&self.0, SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV);
+        let listener = listener.or_else(|_| install(&self.0, SECCOMP_FILTER_FLAG_NEW_LISTENER))?;
+        // From Linux 6.6, caller and keeper can take turns on one processor, which is much quicker.
+        const SYNC_WAKE_UP: c_ulong = 1;
+        // SAFETY: this request takes its flags by value.
+        unsafe { ioctl(listener as RawFd, SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
         // SAFETY: the call made this descriptor.
         Ok(unsafe { OwnedFd::from_raw_fd(listener as RawFd) })
     }
 
-    fn install_with(&self, flags: c_ulong) -> Result<c_long, Errno> {
-        let program = sock_fprog { len: self.0.len() as u16, filter: self.0.as_ptr().cast_mut() };
-        // SAFETY: the kernel only reads the program, during the call.
-        check(unsafe { syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &raw const program) })
+    /// Installs a filter that allows everything, to see whether one with a listener can be had.
+    pub fn try_listener() -> Result<(), Errno> {
+        install(&[statement(BPF_RET, ALLOW)], SECCOMP_FILTER_FLAG_NEW_LISTENER).map(drop)
     }
+}
+
+fn install(filter: &[sock_filter], flags: c_ulong) -> Result<c_long, Errno> {
+    let program = sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
+    // SAFETY: the kernel only reads the program, during the call.
+    check(unsafe { syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &raw const program) })
 }
 
 /// Loads the word at `offset` in `seccomp_data`.

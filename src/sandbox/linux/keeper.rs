@@ -3,7 +3,7 @@
 //! It is cloned with `CLONE_VM`, so it costs the same however much memory the host holds, and runs in that memory.
 //! Hence the rule for all code that it reaches: **no allocation, no lock and no panic**, since the host may die at any
 //! moment with a lock held. It borrows the thread-local storage (`errno`) of a host thread that does nothing but wait
-//! for it. Landlock is applied only in the program, which therefore can't trace or signal the keeper.
+//! for it. The program is put in a Landlock domain of its own, and so can't trace the keeper.
 
 use std::{
     ffi::{c_int, c_void},
@@ -18,6 +18,7 @@ use std::{
 use parking_lot::Mutex;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
+    fs::{Mode, OFlags},
     io::Errno,
     net::{AddressFamily, SocketFlags, SocketType, socketpair},
     process::{self, Pid, Signal, WaitOptions},
@@ -37,21 +38,20 @@ use super::{
 
 type Result<T, E = Errno> = std::result::Result<T, E>;
 
-const STACK_BYTES: usize = 128 * 1024;
+type Stack = [MaybeUninit<u128>];
+
+/// Many times what is used: nothing here recurses, and the largest frames hold two paths.
+const STACK_BYTES: usize = 256 * 1024;
 
 /// How long what a program leaves running gets to finish, as the `tee` in `make > >(tee log)` must.
 const GRACE: Duration = Duration::from_millis(100);
 
 pub struct Confinement {
-    pub isolation: Isolation,
+    pub mounts: Option<Mounts>,
+    pub broker: Option<Box<Broker>>,
     pub filter: Filter,
     /// Those that are not dropped.
     pub capabilities: CapabilitySet,
-}
-
-pub enum Isolation {
-    Namespaces(Mounts),
-    Broker(Broker),
 }
 
 /// Starts a keeper, with a Landlock ruleset if it confines, and gives the socket to it. `job` lives as long as it does.
@@ -59,10 +59,7 @@ pub fn start(confinement: Option<(Confinement, OwnedFd)>, job: Arc<Mutex<Option<
     let (ours, theirs) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
     thread::Builder::new().name("loop-keeper".into()).stack_size(STACK_BYTES).spawn(move || {
         let (confinement, ruleset) = confinement.unzip();
-        let flags = match &confinement {
-            Some(Confinement { isolation: Isolation::Namespaces(mounts), .. }) => mounts.clone_flags(),
-            _ => 0,
-        };
+        let flags = confinement.as_ref().and_then(|found| found.mounts.as_ref()).map_or(0, Mounts::clone_flags);
         let new_stack = || Box::new_uninit_slice(STACK_BYTES / size_of::<u128>());
         let (mut stack, mut program_stack) = (new_stack(), new_stack());
         let ruleset_fd = ruleset.as_ref().map(AsRawFd::as_raw_fd);
@@ -91,7 +88,7 @@ const ANY_CHILD: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u32
 ///
 /// # Safety
 /// `main` and `stack` must stay alive and untouched until that process has ended or called `execve`.
-unsafe fn clone<F: FnMut()>(main: &mut F, stack: &mut [MaybeUninit<u128>], flags: c_int) -> Result<Pid> {
+unsafe fn clone<F: FnMut()>(main: &mut F, stack: &mut Stack, flags: c_int) -> Result<Pid> {
     extern "C" fn enter<F: FnMut()>(main: *mut c_void) -> c_int {
         // SAFETY: this is the `main` below, which the caller keeps alive for us alone.
         unsafe { (*main.cast::<F>())() };
@@ -125,18 +122,18 @@ fn borrow<'a>(fd: RawFd) -> BorrowedFd<'a> {
 }
 
 impl Keeper {
-    fn main(&mut self, stack: &mut [MaybeUninit<u128>]) {
+    fn main(&mut self, stack: &mut Stack) {
         let control = borrow(self.control);
-        let children = match self.set_up() {
+        let children = match self.set_up(stack) {
             Ok(children) => children,
             Err(report) => return report.send(control),
         };
         Report::Ready.send(control);
         while let Some(order) = Order::receive(control) {
             // A signal can cross the report that its program has ended.
-            let Order::Run(job, stdio) = order else { continue };
+            let Order::Run(job, input, outputs) = order else { continue };
             // SAFETY: the host keeps a job until it has been told of its end, or until the keeper is gone.
-            let started = self.start(unsafe { &*job }, stdio, stack);
+            let started = self.start(unsafe { &*job }, input, outputs, stack);
             let report = started.map_or_else(|report| report, |(pid, calls)| self.watch(pid, &children, calls));
             self.kill_all(&children);
             report.send(control);
@@ -144,7 +141,7 @@ impl Keeper {
     }
 
     /// Gives a descriptor that is readable when a child has ended.
-    fn set_up(&mut self) -> Result<OwnedFd, Report> {
+    fn set_up(&mut self, stack: &mut Stack) -> Result<OwnedFd, Report> {
         close_all_but([self.control, self.ruleset.unwrap_or(self.control)]);
         set_stdio([borrow(self.control); 3]).map_err(Report::Failed)?;
         _ = rustix::thread::set_name(c"loop-keeper");
@@ -152,14 +149,16 @@ impl Keeper {
         process::setsid().map_err(Report::Failed)?;
         process::set_child_subreaper(Some(process::getpid())).map_err(Report::Failed)?;
         if let Some((confinement, ruleset)) = self.confinement.as_mut().zip(self.ruleset) {
-            if let Isolation::Namespaces(mounts) = &mut confinement.isolation {
+            if let Some(mounts) = &mut confinement.mounts {
                 mounts.enter().map_err(Report::NoNamespaces)?;
                 mounts.apply(borrow(ruleset)).map_err(Report::Failed)?;
             }
             drop_privileges(confinement.capabilities).map_err(Report::Failed)?;
-            if let Isolation::Namespaces(_) = confinement.isolation {
-                confinement.filter.install().map_err(Report::Failed)?;
+            match &confinement.broker {
+                Some(broker) => broker.sockets.confine_keeper().and_then(|()| try_listener(stack)),
+                None => confinement.filter.install(),
             }
+            .map_err(Report::Failed)?;
         }
         let mut set = MaybeUninit::uninit();
         // SAFETY: the keeper has its own table of handlers, `set` is initialised first, and the descriptor is new.
@@ -173,19 +172,20 @@ impl Keeper {
     }
 
     fn broker(&self) -> Option<(&Broker, &Filter)> {
-        match &self.confinement {
-            Some(Confinement { isolation: Isolation::Broker(broker), filter, .. }) => Some((broker, filter)),
-            _ => None,
-        }
+        self.confinement.as_ref().and_then(|found| Some((found.broker.as_deref()?, &found.filter)))
     }
 
     /// Gives the program's id and, with a broker, the descriptor on which its calls arrive.
     fn start(
         &self,
         job: &Job,
-        stdio: [OwnedFd; 3],
-        stack: &mut [MaybeUninit<u128>],
+        input: Option<OwnedFd>,
+        [output, errors]: [OwnedFd; 2],
+        stack: &mut Stack,
     ) -> Result<(Pid, Option<OwnedFd>), Report> {
+        // Opened here, on the read-only mount: through the host's, root could change the device's mode.
+        let null = || rustix::fs::open(c"/dev/null", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
+        let stdio = [input.map_or_else(null, Ok).map_err(Report::NotStarted)?, output, errors];
         let (mut calls, mut failure) = (None, None);
         let mut prepare = || {
             process::setsid()?;
@@ -242,11 +242,20 @@ impl Keeper {
 
     /// Every orphan becomes the keeper's child, so once it has no child the program has no descendant.
     fn kill_all(&self, children: &OwnedFd) {
-        let own_namespace = self.confinement.is_some() && self.broker().is_none();
+        let own_namespace = self.confinement.as_ref().is_some_and(|found| found.mounts.is_some());
         while reap(children, |_, _| {}) && processes::kill_children(own_namespace) {
             wait_for([children.as_fd()], Some(Duration::from_millis(20)));
         }
     }
+}
+
+/// A process can have one broker, and an outer sandbox may have taken that place.
+fn try_listener(stack: &mut Stack) -> Result<()> {
+    let mut outcome = Err(Errno::SRCH);
+    let mut main = || outcome = Filter::try_listener();
+    // SAFETY: with `CLONE_VFORK` this returns only once the child has ended.
+    let pid = unsafe { clone(&mut main, stack, libc::CLONE_VFORK) }?;
+    process::waitpid(Some(pid), ANY_CHILD).and(outcome)
 }
 
 fn wait_for<const N: usize>(sources: [BorrowedFd<'_>; N], timeout: Option<Duration>) -> [PollFlags; N] {

@@ -36,14 +36,8 @@ use rustix::{
 };
 use tokio::io::{Interest, unix::AsyncFd};
 
-use self::{
-    broker::Broker,
-    job::Job,
-    keeper::{Confinement, Isolation},
-    mounts::Mounts,
-    wire::Report,
-};
-use super::{Access, Exit, Level, Program, Rules, SandboxStatus, launch_failed, start_failed, unavailable};
+use self::{broker::Broker, job::Job, keeper::Confinement, mounts::Mounts, wire::Report};
+use super::{Access, Exit, Level, Program, Rules, SandboxStatus, Stdio, launch_failed, start_failed, unavailable};
 use crate::error::{Error, Result};
 
 pub struct Launcher {
@@ -79,23 +73,26 @@ impl Launcher {
     pub fn confined(rules: &Rules) -> Result<Self> {
         let abi = files::abi(rules.max_landlock_abi)?;
         let capabilities = capabilities(rules);
-        let attempt = |level: Level| {
+        let attempt = |level: Level, brokered: bool| {
             let closed = rules.places.iter().filter(|(_, access)| **access != Access::Read);
             let mut stamps: Vec<_> = closed.map(|(path, _)| Stamp::new(path, false)).collect();
             let ruleset = files::ruleset(rules, level, abi, &mut stamps)?;
-            let isolation = match level {
-                Level::Namespaces => Isolation::Namespaces(Mounts::new(rules, abi, capabilities.is_empty())),
-                _ => Isolation::Broker(Broker::new(rules)),
+            let confinement = Confinement {
+                mounts: (level == Level::Namespaces).then(|| Mounts::new(rules, abi, capabilities.is_empty())),
+                broker: brokered.then(|| Box::new(Broker::new(rules, abi))),
+                filter: filter::compile(level, abi, rules.network, brokered)?,
+                capabilities,
             };
-            let filter = filter::compile(level, abi, rules.network)?;
-            let (launcher, report) = Self::start(Some((Confinement { isolation, filter, capabilities }, ruleset)))?;
+            let (launcher, report) = Self::start(Some((confinement, ruleset)))?;
             Ok::<_, Error>((Self { level, abi, stamps, ..launcher }, report))
         };
-        let (launcher, report) = match attempt(Level::Namespaces)? {
+        let (launcher, report) = match attempt(Level::Namespaces, abi < files::SCOPES_SOCKETS)? {
             (_, Report::NoNamespaces(refusal)) => {
-                let (launcher, report) = attempt(Level::Landlock)?;
+                let (launcher, report) = attempt(Level::Landlock, true)?;
                 (Self { refusal: Some(refusal), ..launcher }, report)
             }
+            // With namespaces, all that is lost without a broker is the use of Unix sockets.
+            (_, Report::Failed(Errno::BUSY)) => attempt(Level::Namespaces, false)?,
             outcome => outcome,
         };
         match report {
@@ -116,7 +113,6 @@ impl Launcher {
         SandboxStatus {
             landlock_abi: Some(self.abi),
             reason: self.refusal.map(|errno| format!("the kernel refuses user namespaces here: {errno}")),
-            private_unix_sockets: self.abi >= files::SCOPES_SOCKETS,
             ..SandboxStatus::at(self.level)
         }
     }
@@ -129,7 +125,7 @@ impl Launcher {
     }
 
     /// Needs a tokio runtime. If the program can't be run, [`Process::wait`] says so.
-    pub fn spawn(self, program: Program, stdio: [OwnedFd; 3]) -> Result<Process> {
+    pub fn spawn(self, program: Program, stdio: Stdio) -> Result<Process> {
         let job = Box::new(Job::new(&program)?);
         // SAFETY: `self` keeps the socket open, and outlives `readable` both here and in a `Process`.
         let readable = unsafe { AsyncFd::register_with_interest(self.control.as_raw_fd(), Interest::READABLE) };

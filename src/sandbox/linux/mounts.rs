@@ -133,7 +133,7 @@ impl Mounts {
                 rustix::mount::move_mount(tree, c"", locate(path)?, c"", by_handle)?;
             } else if *kind == Kind::SharedMemory {
                 mount(c"tmpfs", path, c"tmpfs", inert, c"mode=1777")?;
-                files::allow_mounted(ruleset, locate(path)?, write)?;
+                files::allow_opened(ruleset, locate(path)?, write)?;
             } else {
                 mount(c"tmpfs", path, c"tmpfs", inert, c"mode=0111")?;
             }
@@ -144,12 +144,12 @@ impl Mounts {
         // Some containers refuse these two. The host's then stay in view, and Landlock keeps them closed.
         // `hidepid` hides the keeper, whose command line is the host's.
         if mount(c"proc", c"/proc", c"proc", inert | MountFlags::RDONLY, c"hidepid=ptraceable").is_ok() {
-            files::allow_mounted(ruleset, locate(c"/proc")?, read)?;
+            files::allow_opened(ruleset, locate(c"/proc")?, read)?;
         }
         if mount(c"devpts", c"/dev/pts", c"devpts", MountFlags::NOSUID, c"newinstance,ptmxmode=0666").is_ok() {
-            files::allow_mounted(ruleset, locate(c"/dev/pts")?, write)?;
+            files::allow_opened(ruleset, locate(c"/dev/pts")?, write)?;
             _ = rustix::mount::mount_bind(c"/dev/pts/ptmx", c"/dev/ptmx");
-            _ = locate(c"/dev/pts/ptmx").and_then(|ptmx| files::allow_mounted(ruleset, ptmx, files::on_file(write)));
+            _ = locate(c"/dev/pts/ptmx").and_then(|ptmx| files::allow_opened(ruleset, ptmx, files::on_file(write)));
         }
         Ok(())
     }

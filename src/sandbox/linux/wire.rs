@@ -16,17 +16,20 @@ use rustix::{
 };
 
 use super::job::Job;
+use crate::sandbox::Stdio;
 
 /// From the host. The two share their memory, so a job is sent as its address.
 pub enum Order {
-    Run(*const Job, [OwnedFd; 3]),
+    /// With the program's input, if any, and its two outputs.
+    Run(*const Job, Option<OwnedFd>, [OwnedFd; 2]),
     Signal(i32),
 }
 
-pub fn send_job(socket: &OwnedFd, job: &Job, stdio: &[OwnedFd; 3]) -> Result<()> {
+pub fn send_job(socket: &OwnedFd, job: &Job, Stdio { input, output, errors }: &Stdio) -> Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
-    let (mut rights, stdio) = (SendAncillaryBuffer::new(&mut space), stdio.each_ref().map(AsFd::as_fd));
-    rights.push(SendAncillaryMessage::ScmRights(&stdio));
+    let fds: Vec<_> = [output, errors.as_ref().unwrap_or(output)].into_iter().chain(input).map(AsFd::as_fd).collect();
+    let mut rights = SendAncillaryBuffer::new(&mut space);
+    rights.push(SendAncillaryMessage::ScmRights(&fds));
     let address = std::ptr::from_ref(job).expose_provenance().to_ne_bytes();
     sendmsg(socket, &[IoSlice::new(&address)], &mut rights, SendFlags::NOSIGNAL).map(drop)
 }
@@ -47,7 +50,8 @@ impl Order {
         }
         let RecvAncillaryMessage::ScmRights(mut stdio) = rights.drain().next()? else { return None };
         let job = std::ptr::with_exposed_provenance(usize::from_ne_bytes(bytes));
-        Some(Self::Run(job, [stdio.next()?, stdio.next()?, stdio.next()?]))
+        let outputs = [stdio.next()?, stdio.next()?];
+        Some(Self::Run(job, stdio.next(), outputs))
     }
 }
 

@@ -23,6 +23,8 @@ const MAX_SPILL_BYTES: usize = 32 << 20;
 /// How much a session keeps of its earlier commands' output. The oldest goes first.
 const MAX_EARLIER_BYTES: u64 = 96 << 20;
 
+const PREFIX: &str = "loop-bash-";
+
 /// What a pipe holds, unless its writer enlarges it.
 const CHUNK_BYTES: usize = 64 * 1024;
 const MAX_PIPE_BYTES: usize = 1 << 20;
@@ -113,7 +115,7 @@ impl Spill {
     fn create(call: &Call) -> Result<Self> {
         let folder = &call.permissions.scratch()?.output;
         make_room(folder);
-        let created = tempfile::Builder::new().prefix("bash-").suffix(".log").tempfile_in(folder);
+        let created = tempfile::Builder::new().prefix(PREFIX).suffix(".log").tempfile_in(folder);
         let kept = created.and_then(|file| Ok(file.keep()?));
         let (file, path) = kept.map_err(|error| Error::io("write to", folder, &error))?;
         Ok(Self { file, path, written: 0 })
@@ -134,6 +136,7 @@ impl Spill {
 
 fn make_room(folder: &Path) {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let entries = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()));
     let mut files: Vec<_> = entries.filter_map(|entry| Some((entry.metadata().ok()?, entry.path()))).collect();
     files.sort_by_key(|(found, _)| std::cmp::Reverse(found.modified().ok()));
     let mut total = 0;

@@ -27,7 +27,7 @@ const STOPPING: [(Signal, Duration); 2] =
     [(Signal::TERM, Duration::from_millis(200)), (Signal::KILL, Duration::from_secs(2))];
 
 /// How programs report what a sandbox refuses. The kernel doesn't tell us.
-const REFUSALS: [&str; 13] = [
+const REFUSALS: [&str; 15] = [
     "permission denied",
     "operation not permitted",
     "read-only file system",
@@ -36,6 +36,8 @@ const REFUSALS: [&str; 13] = [
     "could not resolve host",
     "failure in name resolution",
     "couldn't connect to server",
+    "connection refused",
+    "econnrefused",
     "eacces",
     "eperm",
     "erofs",
@@ -134,8 +136,8 @@ impl Tool for Bash {
 
         let failure = exit.as_ref().map_or_else(|stopped| Some(stopped.clone()), failure);
         let background = exit.is_ok_and(|exit| exit.left_processes).then(|| "Background processes were killed.".into());
-        let is_error = failure.is_some() || !planted.is_empty();
-        let refusal = refusal(call, preset, &output, is_error, !planted.is_empty());
+        let is_error = failure.is_some() || planted;
+        let refusal = refusal(call, preset, &output, is_error, planted);
         let notes = [truncation, failure.or(background), refusal].into_iter().flatten();
         let mut text = if output.is_empty() && !is_error { "(no output)".into() } else { output };
         for note in notes {
