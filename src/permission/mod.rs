@@ -1,5 +1,6 @@
 //! What one session may do, and the asking when it wants more. Nothing here is process-wide.
 
+mod access;
 mod approval;
 mod policy;
 mod repository;
@@ -13,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use ts_rs::TS;
 
 pub use self::{
+    access::Access,
     approval::{Approvals, Decision},
     policy::{Policy, SandboxOptions, real_path},
     repository::{Repository, global_excludes, user_config},

@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     path::{Component, Path, PathBuf},
+    sync::OnceLock,
 };
 
 use parking_lot::RwLock;
@@ -43,6 +44,21 @@ const CREDENTIAL_STORES: &[&str] = &[
     "Library/Keychains",
 ];
 
+/// Variables that move a credential store, and the store's place under what they name.
+const MOVED_STORES: &[(&str, &[&str])] = &[
+    ("AWS_SHARED_CREDENTIALS_FILE", &[""]),
+    ("AZURE_CONFIG_DIR", &[""]),
+    ("CLOUDSDK_CONFIG", &[""]),
+    ("DOCKER_CONFIG", &[""]),
+    ("GH_CONFIG_DIR", &[""]),
+    ("GNUPGHOME", &[""]),
+    ("GOOGLE_APPLICATION_CREDENTIALS", &[""]),
+    ("KUBECONFIG", &[""]),
+    ("NETRC", &[""]),
+    ("CARGO_HOME", &["credentials", "credentials.toml"]),
+    ("XDG_CONFIG_HOME", &["git/credentials", "gh", "glab-cli", "gcloud", "op"]),
+];
+
 /// Widens or narrows what the restricted presets allow. Relative paths start at the workspace.
 #[derive(Clone, Debug, Default, Deserialize, TS)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
@@ -77,7 +93,10 @@ pub struct Policy {
     pub key_variables: Vec<String>,
     /// The Node binary that runs the host.
     pub node: Option<PathBuf>,
-    granted: RwLock<Vec<PathBuf>>,
+    pub(super) granted: RwLock<Vec<PathBuf>>,
+    /// `storage` before its links were resolved.
+    pub(super) storage_as_named: Vec<PathBuf>,
+    secrets: OnceLock<Vec<PathBuf>>,
 }
 
 impl Policy {
@@ -87,13 +106,15 @@ impl Policy {
         for path in paths.into_iter().flatten() {
             *path = real_path(&cwd.join(env.expand(&path)));
         }
-        let (storage, key_variables, granted) = Default::default();
-        Self { cwd, env, jail: true, sandbox, storage, key_variables, node: None, granted }
+        let (storage, key_variables, granted, storage_as_named, secrets) = Default::default();
+        Self { cwd, env, jail: true, sandbox, storage, key_variables, node: None, granted, storage_as_named, secrets }
     }
 
     /// Adds a file or folder to Loop's storage.
     pub fn protect(&mut self, path: &Path) {
-        self.storage.push(real_path(&self.cwd.join(path)));
+        let named = self.cwd.join(path);
+        self.storage.push(real_path(&named));
+        self.storage_as_named.push(named);
     }
 
     /// Makes a skill's folder or a command's spilled output readable, even inside Loop's storage.
@@ -111,16 +132,33 @@ impl Policy {
 
     /// What no tool may read in a restricted preset, besides `storage`.
     pub fn secrets(&self) -> Vec<PathBuf> {
-        let homes = self.env.home().into_iter();
-        let stores = homes.flat_map(|home| CREDENTIAL_STORES.iter().map(move |store| real_path(&home.join(store))));
-        stores.chain(self.sandbox.deny_read.iter().cloned()).collect()
+        self.secret_paths().to_vec()
+    }
+
+    pub(super) fn secret_paths(&self) -> &[PathBuf] {
+        self.secrets.get_or_init(|| {
+            // An `env` option with another HOME doesn't make the account's own stores any less secret.
+            let mut homes: Vec<_> = self.env.home().into_iter().chain(dirs::home_dir()).collect();
+            homes.dedup();
+            let moved = MOVED_STORES.iter().flat_map(|&(variable, stores)| {
+                self.env.get(variable).into_iter().flat_map(std::env::split_paths).map(move |base| (base, stores))
+            });
+            let mut secrets = self.sandbox.deny_read.clone();
+            for (base, stores) in homes.into_iter().map(|home| (home, CREDENTIAL_STORES)).chain(moved) {
+                // `/dev/null` is how such a variable says "none".
+                if base.is_absolute() && !base.starts_with("/dev/null") {
+                    let base = real_path(&base);
+                    secrets.extend(stores.iter().map(|store| resolve(base.clone(), Path::new(store))));
+                }
+            }
+            secrets
+        })
     }
 
     /// The hooks and config of the repositories that the workspace and the writable roots lie in, and whatever
     /// redirects to them, as they are now. Some may not exist yet.
     pub fn repository_guards(&self) -> Vec<PathBuf> {
-        let roots = [&self.cwd].into_iter().chain(&self.sandbox.writable_roots);
-        let repositories = roots.filter_map(|root| Repository::enclosing(root));
+        let repositories = self.write_roots().flat_map(|root| Repository::all_above(root));
         let mut guards: Vec<_> = repositories.flat_map(|repository| repository.guards(&self.env)).collect();
         guards.sort();
         guards.dedup();
@@ -131,11 +169,13 @@ impl Policy {
 /// Where the absolute `path` leads, whether or not anything is there: the result has no link, `.` or `..` in it.
 /// Only a loop of links is left as it is.
 pub fn real_path(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| {
-        let (mut real, mut links) = (PathBuf::new(), MAX_LINKS);
-        follow(&mut real, path, &mut links);
-        real
-    })
+    path.canonicalize().unwrap_or_else(|_| resolve(PathBuf::new(), path))
+}
+
+/// Where `path` leads from the real folder `start`.
+fn resolve(mut start: PathBuf, path: &Path) -> PathBuf {
+    follow(&mut start, path, &mut { MAX_LINKS });
+    start
 }
 
 /// As many links as Linux follows in one path.

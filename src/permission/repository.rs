@@ -32,7 +32,12 @@ pub struct Repository {
 impl Repository {
     /// The nearest repository at or above `folder`, which must be a real path.
     pub fn enclosing(folder: &Path) -> Option<Self> {
-        folder.ancestors().find_map(Self::at)
+        Self::all_above(folder).next()
+    }
+
+    /// The repositories at or above `folder`, nearest first.
+    pub fn all_above(folder: &Path) -> impl Iterator<Item = Self> {
+        folder.ancestors().filter_map(Self::at)
     }
 
     fn at(root: &Path) -> Option<Self> {
@@ -108,7 +113,7 @@ impl Guards<'_> {
 
     fn git_dir(&mut self, folder: &Path, depth: usize) {
         let Some(depth) = depth.checked_sub(1) else { return };
-        if !folder.join("HEAD").exists() {
+        if !is_git_dir(folder) {
             // A submodule's name may have slashes.
             return subfolders(folder).for_each(|inner| self.git_dir(&inner, depth));
         }
@@ -205,7 +210,19 @@ fn claimed_git_dir(root: &Path) -> Option<PathBuf> {
     let entry = root.join(".git");
     let folder =
         if fs::metadata(&entry).ok()?.is_dir() { real_path(&entry) } else { pointer(root, ".git", "gitdir:")? };
-    folder.join("HEAD").exists().then_some(folder)
+    is_git_dir(&folder).then_some(folder)
+}
+
+/// Moving `HEAD` away for a while must not lift the guards, so a guarded file counts too.
+fn is_git_dir(folder: &Path) -> bool {
+    ["HEAD", "config", "commondir"].iter().any(|name| folder.join(name).is_file())
+}
+
+/// Whether `path`, by its name alone, is a `.git` or the hooks or config in one.
+pub(super) fn is_git_control(path: &Path) -> bool {
+    let mut inside = path.iter().skip_while(|name| !name.eq_ignore_ascii_case(".git")).peekable();
+    inside.next().is_some()
+        && (inside.peek().is_none() || inside.any(|name| GUARDED.iter().any(|guard| name.eq_ignore_ascii_case(guard))))
 }
 
 /// The real path that the file `name` in `folder` gives after `prefix`.

@@ -2,7 +2,12 @@
 //! permissions before it touches anything. Whatever goes wrong becomes a result that the model can act on.
 
 pub mod bash;
+mod delete;
+mod edit;
+pub mod file;
 pub mod limit;
+mod read;
+mod write;
 
 use std::sync::Arc;
 
@@ -34,8 +39,18 @@ pub trait Tool: Send + Sync {
 pub fn builtin(name: &str) -> Option<Arc<dyn Tool>> {
     match name {
         "bash" => Some(Arc::new(bash::Bash::default())),
+        "read" => Some(Arc::new(read::Read)),
+        "write" => Some(Arc::new(write::Write)),
+        "edit" => Some(Arc::new(edit::Edit)),
+        "delete" => Some(Arc::new(delete::Delete)),
         _ => None,
     }
+}
+
+/// The spec of a tool whose arguments are the object that `properties` describes.
+fn spec(name: &str, description: &str, properties: Value, required: &[&str]) -> ToolSpec {
+    let parameters = serde_json::json!({ "type": "object", "properties": properties, "required": required });
+    ToolSpec { name: name.into(), description: description.into(), parameters }
 }
 
 /// A tool's arguments as its own type.

@@ -1,0 +1,140 @@
+//! What the file tools may do with a real path. The answers depend on the path alone, so a caller that then opens
+//! that very path, following no link, gets what was judged.
+
+use std::path::{Path, PathBuf};
+
+use super::{Policy, Repository, real_path, repository::is_git_control};
+use crate::preset::Preset;
+
+/// A verdict. The text completes a sentence that starts with the path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Allowed,
+    Ask(&'static str),
+    Refused(&'static str),
+}
+
+const STORAGE: &str = "is in Loop's own storage or another protected place";
+const SECRET: &str = "is hidden, as credential stores, processes and sandbox.denyRead paths are";
+const OUTSIDE: &str = "is outside the workspace";
+
+impl Policy {
+    /// Whether the tools may read `path`, wherever its links lead, without asking.
+    pub fn may_read(&self, preset: Preset, path: &Path) -> bool {
+        self.read_access(preset, &real_path(&self.cwd.join(path))) == Access::Allowed
+    }
+
+    pub fn read_access(&self, preset: Preset, real: &Path) -> Access {
+        if !preset.is_restricted() {
+            return Access::Allowed;
+        }
+        if self.is_secret(real) {
+            return Access::Refused(SECRET);
+        }
+        let granted = self.granted.read();
+        if self.is_storage(real, &granted) {
+            return Access::Refused(STORAGE);
+        }
+        let mut roots = self.write_roots().chain(&self.sandbox.readable_roots).chain(&*granted);
+        if !self.jail || roots.any(|root| real.starts_with(root)) { Access::Allowed } else { Access::Ask(OUTSIDE) }
+    }
+
+    /// Reads the repositories around `real`, so it may block.
+    pub fn write_access(&self, preset: Preset, real: &Path) -> Access {
+        // Replacing a link on the way to a guarded place would redirect it.
+        let touches = |guard: &PathBuf| within(real, guard) || within(guard, real);
+        let in_repository_guards = || {
+            let nested = Repository::all_above(real).flat_map(|repository| repository.guards(&self.env));
+            is_git_control(real) || nested.chain(self.repository_guards()).any(|guard| touches(&guard))
+        };
+        if !preset.is_restricted() {
+            Access::Allowed
+        } else if self.is_secret(real) {
+            Access::Refused(SECRET)
+        } else if self.is_storage(real, &[]) || self.storage_as_named.iter().any(|named| within(named, real)) {
+            Access::Ask(STORAGE)
+        } else if real == self.cwd || !self.write_roots().any(|root| real.starts_with(root)) {
+            Access::Ask(OUTSIDE)
+        } else if in_repository_guards() {
+            Access::Ask("is among a repository's hooks and config, which run code outside the sandbox")
+        } else if preset == Preset::ReadOnly {
+            Access::Ask("would be changed")
+        } else {
+            Access::Allowed
+        }
+    }
+
+    /// Tells which paths a walk of the readable folder `root` must leave out.
+    pub fn hidden_under(&self, preset: Preset, root: &Path) -> impl Fn(&Path) -> bool + Sync + use<> {
+        let places = self.secret_paths().iter().chain(&self.storage);
+        let places: Vec<_> = places.filter(|place| preset.is_restricted() && within(place, root)).cloned().collect();
+        let has_processes = preset.is_restricted() && Path::new("/proc").starts_with(root);
+        move |path| places.iter().any(|place| within(path, place)) || (has_processes && is_process(path))
+    }
+
+    pub(super) fn write_roots(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.cwd].into_iter().chain(&self.sandbox.writable_roots)
+    }
+
+    fn is_secret(&self, real: &Path) -> bool {
+        is_process(real) || self.secret_paths().iter().any(|secret| within(real, secret))
+    }
+
+    /// A workspace, or one of `openings`, that lies deeper inside the storage is not part of it.
+    fn is_storage(&self, real: &Path, openings: &[PathBuf]) -> bool {
+        self.storage.iter().filter(|storage| within(real, storage)).any(|storage| {
+            let mut openings = openings.iter().chain([&self.cwd]);
+            !openings.any(|opening| real.starts_with(opening) && opening.starts_with(storage) && opening != storage)
+        })
+    }
+}
+
+/// `/proc/<pid>` shows the host's environment and memory, and with them its keys.
+fn is_process(real: &Path) -> bool {
+    real.as_os_str().as_encoded_bytes().strip_prefix(b"/proc/").and_then(<[u8]>::first).is_some_and(u8::is_ascii_digit)
+}
+
+/// Whether `path` is `place` or under it. Letter case is ignored, since some file systems ignore it.
+fn within(path: &Path, place: &Path) -> bool {
+    let (path, place) = (path.as_os_str().as_encoded_bytes(), place.as_os_str().as_encoded_bytes());
+    let place = place.strip_suffix(b"/").unwrap_or(place);
+    path.split_at_checked(place.len())
+        .is_some_and(|(start, rest)| matches!(rest, [] | [b'/', ..]) && start.eq_ignore_ascii_case(place))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::env::Env;
+
+    fn policy(cwd: &str) -> Policy {
+        let env = Env::from_iter([("HOME", "/no/home"), ("KUBECONFIG", "/no/home/one:/no/home/two")]);
+        let mut policy = Policy::new(cwd.into(), env, Default::default());
+        policy.protect(Path::new("/no/home/.loop"));
+        policy
+    }
+
+    #[test]
+    fn hides_stores_in_any_letter_case_and_wherever_a_variable_puts_them() {
+        let policy = policy("/no/home");
+        let may_read = |path: &str| policy.may_read(Preset::ReadOnly, Path::new(path));
+        assert_eq!([".ssh/id", ".SSH/id", "a/../.aws", "two", ".loop/x", "../homely"].map(may_read), [false; 6]);
+        assert_eq!([".sshd", ".loopy", "src/.ssh"].map(may_read), [true; 3]);
+    }
+
+    #[test]
+    fn a_grant_opens_a_part_of_the_storage_but_never_all_of_it_or_a_secret() {
+        let policy = policy("/no/home/.loop/workspace");
+        for path in ["/no/home/.loop/skills/a", "/no/home/.loop", "/no/home/.ssh"] {
+            policy.grant_read(Path::new(path));
+        }
+        let may_read = |path: &str| policy.may_read(Preset::WorkspaceWrite, Path::new(path));
+        assert_eq!(
+            ["a", "../skills/a/b", "../settings.json", "../../.ssh/id"].map(may_read),
+            [true, true, false, false]
+        );
+        let write = |path: &str| policy.write_access(Preset::WorkspaceWrite, Path::new(path));
+        assert_eq!(write("/no/home/.loop/workspace/a"), Access::Allowed);
+        assert_eq!(write("/no/home/.loop/skills/a/b"), Access::Ask(STORAGE));
+    }
+}

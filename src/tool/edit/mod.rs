@@ -1,0 +1,75 @@
+//! `edit`: replaces pieces of a file. Matching is done on the text as `read` shows it, and the result is spliced
+//! into the original bytes, so nothing outside a match is ever decoded and encoded again.
+
+mod document;
+mod nearest;
+mod splice;
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::json;
+
+use self::splice::Replacement;
+use super::{
+    Arguments, Tool,
+    file::{self, Change},
+    spec, typed,
+};
+use crate::{
+    error::{Error, Result},
+    event::ToolOutput,
+    message::ToolSpec,
+    permission::Call,
+};
+
+/// Each edit is a search of the whole file.
+const MAX_EDITS: usize = 1000;
+
+pub struct Edit;
+
+#[derive(Deserialize)]
+struct Input {
+    path: String,
+    edits: Vec<Replacement>,
+    justification: Option<String>,
+}
+
+#[async_trait]
+impl Tool for Edit {
+    fn spec(&self) -> ToolSpec {
+        let description = "Replace text in a file. Each oldText must match the original file exactly once, \
+            without overlaps. All edits apply or none.";
+        let properties = json!({
+            "path": { "type": "string" },
+            "edits": {
+                "type": "array",
+                "items": {
+                    "type": "object",
+                    "properties": { "oldText": { "type": "string" }, "newText": { "type": "string" } },
+                    "required": ["oldText", "newText"],
+                },
+            },
+            "justification": { "type": "string", "description": "Shown if approval is needed" },
+        });
+        spec("edit", description, properties, &["path", "edits"])
+    }
+
+    fn read_only(&self) -> bool {
+        false
+    }
+
+    async fn execute(&self, arguments: Arguments, call: &Call) -> Result<ToolOutput> {
+        let Input { path, edits, justification } = typed(arguments)?;
+        let count = edits.len();
+        if !(1..=MAX_EDITS).contains(&count) {
+            return Err(Error::tool(format!("edits must have 1 to {MAX_EDITS} entries, and has {count}.")));
+        }
+        let (name, cancel) = (path.clone(), call.cancel.clone());
+        let rewrite = Change::Rewrite(Box::new(move |old| {
+            let old = old.ok_or_else(|| Error::tool(format!("{name} doesn't exist. Use write to create it.")))?;
+            splice::apply(old, &edits, &cancel).map_err(|why| Error::tool(format!("{name} was not changed. {why}")))
+        }));
+        let changed = file::change(call, &path, justification.as_deref(), rewrite).await?;
+        Ok(ToolOutput::text(format!("Made {count} edit{} in {}.", if count == 1 { "" } else { "s" }, changed.path)))
+    }
+}

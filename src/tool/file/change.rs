@@ -1,0 +1,220 @@
+//! The one way in which a file tool changes the disk: work out the new bytes, ask if the policy says so, and commit
+//! them only if the file is still what the answer was about.
+
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    io::{self, Read},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use parking_lot::{Mutex, MutexGuard};
+use sha2::{Digest, Sha256};
+use similar::TextDiff;
+
+use super::{Interruptible, absolute, entry::Entry, reason, refuse, shown, void};
+use crate::{
+    error::{Error, Result},
+    event::Operation,
+    permission::{Access, Call, real_path},
+    task::blocking,
+    text,
+    tool::limit,
+};
+
+/// The largest file that is edited or compared, both of which hold it in memory.
+const MAX_EDIT_BYTES: u64 = 64 << 20;
+const MAX_DIFF_BYTES: usize = 1 << 20;
+/// After this long the diff settles for being right without being the shortest.
+const DIFF_TIME: Duration = Duration::from_millis(500);
+
+type Rewrite = Box<dyn FnOnce(Option<&[u8]>) -> Result<Vec<u8>> + Send>;
+
+pub enum Change {
+    Write(Vec<u8>),
+    /// Makes the new bytes from the old ones, which are `None` if there is no file.
+    Rewrite(Rewrite),
+    /// Removes a file, an empty folder, or a link but not its target.
+    Delete,
+}
+
+pub struct Changed {
+    /// The real path, as the model should see it.
+    pub path: String,
+    pub existed: bool,
+}
+
+/// Applies `change` to `path`, under the call's permissions. `justification` is the model's word to whoever is asked.
+pub async fn change(call: &Call, path: &str, justification: Option<&str>, change: Change) -> Result<Changed> {
+    let deletes = matches!(change, Change::Delete);
+    if path.is_empty() || (path.ends_with('/') && !deletes) {
+        return Err(Error::tool(format!("The path must name a file, and {path:?} doesn't.")));
+    }
+    let job = Job { call: call.clone(), named: absolute(&call.permissions.policy, path)?, deletes };
+    // No step is abandoned on an abort: when this returns, the file is changed or never will be.
+    let (job, step) = blocking(move || job.start(change).map(|step| (job, step))).await?;
+    let (mut reason, operation, plan) = match step {
+        Step::Done(changed) => return Ok(changed),
+        Step::Ask { reason, operation, plan } => (reason, operation, plan),
+    };
+    if let Some(justification) = justification.filter(|text| !text.trim().is_empty()) {
+        reason += &format!(" The model says: {:?}.", limit::head(justification, 20, 1000));
+    }
+    call.approve(operation, reason).await?;
+    let plan = plan?;
+    blocking(move || job.finish(plan)).await
+}
+
+struct Job {
+    call: Call,
+    named: PathBuf,
+    deletes: bool,
+}
+
+enum Step {
+    Done(Changed),
+    Ask { reason: String, operation: Operation, plan: Result<Plan> },
+}
+
+/// A change that waits for approval.
+struct Plan {
+    target: PathBuf,
+    before_digest: Option<String>,
+    after: Option<Vec<u8>>,
+}
+
+impl Job {
+    fn start(&self, change: Change) -> Result<Step> {
+        let (policy, preset) = (&self.call.permissions.policy, self.call.permissions.preset());
+        let target = self.target();
+        let _turn = lock(&target);
+        let reason = match policy.write_access(preset, &target) {
+            Access::Refused(why) => return Err(refuse(&self.call, &target, why)),
+            Access::Ask(why) => reason(&self.call, &target, why),
+            Access::Allowed => {
+                let (entry, after) = self.prepare(&target, change)?;
+                return self.commit(&target, entry, after.as_deref()).map(Step::Done);
+            }
+        };
+        let request = self.prepare(&target, change).and_then(|(entry, after)| {
+            let before_digest = self.digest(&target, &entry)?;
+            let diff = diff(shown(policy, &target), &entry, after.as_deref()).map_err(self.failed(&target))?;
+            let after_digest = after.as_ref().map(|bytes| hex::encode(Sha256::digest(bytes)));
+            let plan = Plan { target: target.clone(), before_digest: before_digest.clone(), after };
+            Ok((Operation::FileWrite { target: target.clone(), before_digest, after_digest, diff }, plan))
+        });
+        match request {
+            Ok((operation, plan)) => Ok(Step::Ask { reason, operation, plan: Ok(plan) }),
+            Err(error) if policy.read_access(preset, &target) == Access::Allowed => Err(error),
+            // Why an edit failed, and even that it did, tells what the file holds. So that needs approval too, and a
+            // refusal reads the same either way.
+            Err(error) => Ok(Step::Ask { reason, operation: Operation::FileRead { target }, plan: Err(error) }),
+        }
+    }
+
+    fn finish(&self, Plan { target, before_digest, after }: Plan) -> Result<Changed> {
+        let _turn = lock(&target);
+        if self.target() == target
+            && let Ok(entry) = self.entry(&target)
+            && self.digest(&target, &entry)? == before_digest
+        {
+            return self.commit(&target, entry, after.as_deref());
+        }
+        Err(void(&self.call, &target))
+    }
+
+    fn target(&self) -> PathBuf {
+        match self.named.parent().zip(self.named.file_name()) {
+            Some((parent, name)) if self.deletes => real_path(parent).join(name),
+            _ => real_path(&self.named),
+        }
+    }
+
+    fn entry(&self, target: &Path) -> Result<Entry> {
+        let checked = Entry::at(target).and_then(|entry| match entry.kind() {
+            None if self.deletes => Err(rustix::io::Errno::NOENT.into()),
+            _ if self.deletes => Ok(entry),
+            _ => entry.expect_file().map(|()| entry),
+        });
+        checked.map_err(self.failed(target))
+    }
+
+    /// What is there now, and the bytes that should be.
+    fn prepare(&self, target: &Path, change: Change) -> Result<(Entry, Option<Vec<u8>>)> {
+        let entry = self.entry(target)?;
+        let after = match change {
+            Change::Delete => None,
+            Change::Write(bytes) => Some(bytes),
+            Change::Rewrite(rewrite) if entry.kind().is_none() => Some(rewrite(None)?),
+            Change::Rewrite(rewrite) => Some(rewrite(Some(&load(&entry).map_err(self.failed(target))?))?),
+        };
+        Ok((entry, after))
+    }
+
+    /// Every change that a file tool makes happens here.
+    fn commit(&self, target: &Path, mut entry: Entry, after: Option<&[u8]>) -> Result<Changed> {
+        if self.call.cancel.is_cancelled() {
+            return Err(Error::aborted());
+        }
+        match after {
+            Some(bytes) => entry.replace(bytes),
+            None => entry.remove(),
+        }
+        .map_err(self.failed(target))?;
+        let path = shown(&self.call.permissions.policy, target).display().to_string();
+        Ok(Changed { path, existed: entry.kind().is_some() })
+    }
+
+    fn digest(&self, target: &Path, entry: &Entry) -> Result<Option<String>> {
+        let hash = || {
+            let mut content = Interruptible(entry.content()?, &self.call.cancel);
+            let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
+            loop {
+                match content.read(&mut buffer)? {
+                    0 => return Ok(hex::encode(hasher.finalize())),
+                    length => hasher.update(&buffer[..length]),
+                }
+            }
+        };
+        entry.kind().map(|_| hash()).transpose().map_err(self.failed(target))
+    }
+
+    fn failed(&self, target: &Path) -> impl Fn(io::Error) -> Error {
+        move |error| Error::io(if self.deletes { "delete" } else { "change" }, target, &error)
+    }
+}
+
+/// Makes changes to one file take turns, whichever sessions they come from. It is never held while asking.
+fn lock(target: &Path) -> MutexGuard<'static, ()> {
+    static LOCKS: [Mutex<()>; 256] = [const { Mutex::new(()) }; 256];
+    LOCKS[BuildHasherDefault::<DefaultHasher>::new().hash_one(target) as usize % LOCKS.len()].lock()
+}
+
+fn load(entry: &Entry) -> io::Result<Vec<u8>> {
+    if entry.size() > MAX_EDIT_BYTES {
+        return Err(io::Error::other("it is over the limit of 64 MiB for an edit. Use a shell command"));
+    }
+    let mut bytes = Vec::with_capacity(entry.size() as usize + 1);
+    entry.content()?.take(MAX_EDIT_BYTES + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// A unified diff for whoever is asked.
+fn diff(path: &Path, entry: &Entry, after: Option<&[u8]>) -> io::Result<String> {
+    let name = |exists: bool| if exists { path.display().to_string() } else { "/dev/null".into() };
+    let mut diff = format!("--- {}\n+++ {}\n", name(entry.kind().is_some()), name(after.is_some()));
+    let mut old = if entry.size() > MAX_EDIT_BYTES { None } else { Some(text::decode(&load(entry)?)) };
+    let new = text::decode(after.unwrap_or_default());
+    // The new content is shown whatever it holds: a NUL in a script must not hide the script.
+    if old.as_ref().is_none_or(|old| old.contains('\0')) {
+        diff += &format!("[The {} bytes that are there now are binary or too many to show.]\n", entry.size());
+        old = None;
+    }
+    let old = old.unwrap_or_default();
+    diff += &TextDiff::configure().timeout(DIFF_TIME).diff_lines(&old, &new).unified_diff().to_string();
+    if diff.len() > MAX_DIFF_BYTES {
+        let kept = limit::head(&diff, usize::MAX, MAX_DIFF_BYTES);
+        diff = format!("{kept}\n[{} more bytes of this diff are not shown.]\n", diff.len() - kept.len());
+    }
+    Ok(diff)
+}

@@ -1,0 +1,149 @@
+//! One name in one folder, held by the folder's descriptor, and the atomic ways to change what it names.
+
+use std::{
+    ffi::OsString,
+    fs::File,
+    io::{self, Read, Seek, Write},
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+};
+
+use rustix::{
+    fs::{self as sys, AtFlags, FileType, Gid, Mode, OFlags, Stat, Uid},
+    io::Errno,
+};
+
+use super::{not_a_file, open};
+
+/// What was at a real path when it was looked at.
+pub struct Entry {
+    parent: PathBuf,
+    name: OsString,
+    /// `None` while the parent doesn't exist.
+    folder: Option<OwnedFd>,
+    stat: Option<Stat>,
+    file: Option<File>,
+}
+
+impl Entry {
+    pub fn at(real: &Path) -> io::Result<Self> {
+        let (parent, name) = real.parent().zip(real.file_name()).ok_or(Errno::ISDIR)?;
+        let folder = if_present(open::real(parent, open::PASS))?;
+        let mut entry = Self { parent: parent.into(), name: name.into(), folder, stat: None, file: None };
+        entry.stat = entry.stat_now()?;
+        if let (Some(folder), Some(FileType::RegularFile)) = (&entry.folder, entry.kind()) {
+            let file = sys::openat(folder, name, open::READ, Mode::empty())?;
+            entry.stat = Some(sys::fstat(&file)?);
+            entry.file = Some(file.into());
+        }
+        Ok(entry)
+    }
+
+    pub fn kind(&self) -> Option<FileType> {
+        self.stat.map(|stat| FileType::from_raw_mode(stat.st_mode))
+    }
+
+    pub fn size(&self) -> u64 {
+        self.stat.map_or(0, |stat| stat.st_size as u64)
+    }
+
+    /// Fails unless this is a regular file or nothing.
+    pub fn expect_file(&self) -> io::Result<()> {
+        match self.kind() {
+            None | Some(FileType::RegularFile) => Ok(()),
+            Some(FileType::Directory) => Err(Errno::ISDIR.into()),
+            Some(FileType::Symlink) => Err(Errno::LOOP.into()),
+            Some(_) => Err(not_a_file()),
+        }
+    }
+
+    /// A file's bytes or a link's text, from the start. Other kinds have none.
+    pub fn content(&self) -> io::Result<Box<dyn Read + '_>> {
+        Ok(match (self.kind(), self.file.as_ref(), &self.folder) {
+            (Some(FileType::RegularFile), Some(mut file), _) => {
+                file.rewind()?;
+                Box::new(file)
+            }
+            (Some(FileType::Symlink), _, Some(folder)) => {
+                Box::new(io::Cursor::new(sys::readlinkat(folder, &self.name, Vec::new())?.into_bytes()))
+            }
+            _ => Box::new(io::empty()),
+        })
+    }
+
+    /// Puts `bytes` there in one step: a reader sees the old file or the new, and a failure leaves the old.
+    pub fn replace(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if self.folder.is_none() {
+            self.folder = Some(open::make_folder(&self.parent)?);
+        }
+        let folder = self.folder.as_ref().ok_or(Errno::NOENT)?;
+        if self.file.is_some() {
+            // A rename needs no right to the file itself, and would get past its being read-only.
+            sys::accessat(folder, &self.name, sys::Access::WRITE_OK, AtFlags::EACCESS)?;
+        }
+        let temporary = format!(".loop-{}.tmp", uuid::Uuid::new_v4().simple());
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let mode = Mode::from_raw_mode(if self.file.is_some() { 0o600 } else { 0o666 });
+        let mut new = File::from(sys::openat(folder, &temporary, flags, mode)?);
+        let mut finish = || {
+            new.write_all(bytes)?;
+            if let Some((old, stat)) = self.file.as_ref().zip(self.stat) {
+                inherit(&new, old, &stat)?;
+                // Or a power cut could leave an empty file where the old one was.
+                sys::fsync(&new)?;
+            }
+            self.expect_unchanged()?;
+            Ok(sys::renameat(folder, &temporary, folder, &self.name)?)
+        };
+        finish().inspect_err(|_| _ = sys::unlinkat(folder, &temporary, AtFlags::empty()))
+    }
+
+    /// Removes a file, a link or an empty folder.
+    pub fn remove(&self) -> io::Result<()> {
+        self.expect_unchanged()?;
+        let flags = if self.kind() == Some(FileType::Directory) { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+        Ok(sys::unlinkat(self.folder.as_ref().ok_or(Errno::NOENT)?, &self.name, flags)?)
+    }
+
+    fn stat_now(&self) -> io::Result<Option<Stat>> {
+        let Some(folder) = &self.folder else { return Ok(None) };
+        if_present(sys::statat(folder, &self.name, AtFlags::SYMLINK_NOFOLLOW).map_err(Into::into))
+    }
+
+    /// Other programs take no lock of ours, so the last thing before a change is to look again.
+    fn expect_unchanged(&self) -> io::Result<()> {
+        let version = |stat: Stat| (stat.st_ino, stat.st_size, stat.st_ctime, stat.st_ctime_nsec);
+        if self.stat_now()?.map(version) != self.stat.map(version) {
+            return Err(io::Error::other("another program changed it just now. Read it and try again"));
+        }
+        Ok(())
+    }
+}
+
+/// Gives `new` the mode of `old` and, as far as this user may, its owner and its extended attributes, ACLs among them.
+fn inherit(new: &File, old: &File, stat: &Stat) -> io::Result<()> {
+    let (owner, group) = (Some(Uid::from_raw(stat.st_uid)), Some(Gid::from_raw(stat.st_gid)));
+    _ = sys::fchown(new, owner, group).or_else(|_| sys::fchown(new, None, group));
+    let mut names = vec![0; sys::flistxattr(old, &mut [0u8; 0][..]).unwrap_or(0)];
+    if !names.is_empty() && sys::flistxattr(old, &mut names[..]).is_ok() {
+        let mut value = vec![0; 1 << 16];
+        // The kernel, too, takes a program's capabilities away when it is written to.
+        for name in names.split(|&byte| byte == 0).filter(|&name| name != b"security.capability") {
+            if let Ok(length) = sys::fgetxattr(old, name, &mut value[..]) {
+                _ = sys::fsetxattr(new, name, &value[..length], sys::XattrFlags::empty());
+            }
+        }
+    }
+    // Some file systems give all files one mode, and refuse to set it.
+    if sys::fstat(new)?.st_mode != stat.st_mode {
+        sys::fchmod(new, Mode::from_raw_mode(stat.st_mode))?;
+    }
+    Ok(())
+}
+
+fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}

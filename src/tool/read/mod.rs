@@ -1,0 +1,96 @@
+//! `read`: a page of a text file, or an image. What a file is, its bytes decide, never its name.
+
+mod image;
+mod page;
+
+use std::io::{self, BufReader, Read as _};
+
+use async_trait::async_trait;
+use encoding_rs::{Encoding, UTF_8};
+use encoding_rs_io::DecodeReaderBytes;
+use serde::Deserialize;
+use serde_json::json;
+
+use self::page::Request;
+use super::{
+    Arguments, Tool,
+    file::{self, Interruptible, Opened},
+    spec, typed,
+};
+use crate::{
+    error::{Error, Result},
+    event::ToolOutput,
+    message::ToolSpec,
+    permission::Call,
+};
+
+const CHUNK_BYTES: usize = 64 * 1024;
+/// A NUL this near the start makes a file binary, as it does for git.
+const SNIFF_BYTES: usize = 8000;
+/// The lines of a larger file are not counted, since a page would cost as much as the whole.
+const MAX_COUNTED_BYTES: u64 = 8 << 20;
+
+pub struct Read;
+
+#[derive(Deserialize)]
+struct Input {
+    path: String,
+    offset: Option<usize>,
+    limit: Option<usize>,
+    column: Option<usize>,
+}
+
+#[async_trait]
+impl Tool for Read {
+    fn spec(&self) -> ToolSpec {
+        let properties = json!({
+            "path": { "type": "string" },
+            "offset": { "type": "integer", "description": "First line, from 1" },
+            "limit": { "type": "integer", "description": "Most lines" },
+            "column": { "type": "integer", "description": "To go on in a cut line" },
+        });
+        spec("read", "Read a text file (up to 2000 lines or 50 KB a call) or an image.", properties, &["path"])
+    }
+
+    fn read_only(&self) -> bool {
+        true
+    }
+
+    async fn execute(&self, arguments: Arguments, call: &Call) -> Result<ToolOutput> {
+        let Input { path, offset, limit, column } = typed(arguments)?;
+        // Models that fill in every argument send 0 for those that they don't need.
+        let (line, column) = (offset.unwrap_or(1).max(1), column.unwrap_or(1).max(1));
+        let request = Request { line, column, limit: limit.filter(|&limit| limit > 0).unwrap_or(usize::MAX) };
+        file::inspect(call, &path, move |opened, call| {
+            read(&opened, request, call).map_err(|error| Error::io("read", &opened.path, &error))
+        })
+        .await
+    }
+}
+
+fn read(opened: &Opened, request: Request, call: &Call) -> io::Result<ToolOutput> {
+    if opened.metadata.is_dir() {
+        return Err(io::Error::other("it is a folder. List it instead"));
+    }
+    let size = opened.metadata.len();
+    let mut file = Interruptible(&opened.file, &call.cancel);
+    // The kernel's own files claim to be empty.
+    let mut start = vec![0; if size == 0 { SNIFF_BYTES } else { (size + 1).min(CHUNK_BYTES as u64) as usize }];
+    let length = file.read(&mut start)?;
+    start.truncate(length);
+    let whole = length as u64 == size && length < CHUNK_BYTES;
+    let rest = file.take(if whole { 0 } else { u64::MAX });
+
+    let (encoding, mark) = Encoding::for_bom(&start).unwrap_or((UTF_8, 0));
+    let count_lines = size <= MAX_COUNTED_BYTES;
+    let text = if encoding != UTF_8 {
+        page::read(BufReader::new(DecodeReaderBytes::new(start.chain(rest))), request, count_lines)?
+    } else if memchr::memchr(0, &start[..length.min(SNIFF_BYTES)]).is_some() {
+        return image::read(&start, rest, size);
+    } else if whole {
+        page::read(&start[mark..], request, count_lines)?
+    } else {
+        page::read(start[mark..].chain(BufReader::with_capacity(CHUNK_BYTES, rest)), request, count_lines)?
+    };
+    Ok(ToolOutput::text(text))
+}
