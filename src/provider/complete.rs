@@ -1,13 +1,27 @@
-//! One reply, from request to finished message.
+//! One reply, from request to finished message: attempts, the waits between them, and the timeout on silence.
 
-use std::num::NonZeroU64;
+use std::{num::NonZeroU64, time::Duration};
 
 use serde::Deserialize;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use ts_rs::TS;
 
-use super::{Client, Draft, Model, Request};
-use crate::{error::Error, event::Sink, message::AssistantMessage, task::cancellable};
+use super::{Client, Draft, Model, Request, draft::Pulse};
+use crate::{
+    error::{Code, Error, Result},
+    event::{RunEvent, Sink},
+    message::AssistantMessage,
+    task::cancellable,
+};
+
+const DEFAULT_RETRIES: u32 = 4;
+/// A model that reasons, or a local one that reads a long prompt, can be silent for minutes.
+const DEFAULT_IDLE_TIMEOUT_MS: u64 = 300_000;
+const FIRST_DELAY: Duration = Duration::from_millis(500);
+const MAX_DELAY: Duration = Duration::from_secs(30);
+/// A run that would sleep for longer looks hung, so it fails and says when to come back.
+const MAX_SERVER_DELAY: Duration = Duration::from_secs(120);
 
 /// When to try a request again, and when to give up on it.
 #[derive(Clone, Copy, Debug, Default, Deserialize, TS)]
@@ -16,7 +30,7 @@ use crate::{error::Error, event::Sink, message::AssistantMessage, task::cancella
 pub struct RetryOptions {
     /// Default: 4.
     pub max_retries: Option<u32>,
-    /// How long a provider may stay silent.
+    /// How long a provider may stay silent. Default: 300,000.
     pub idle_timeout_ms: Option<NonZeroU64>,
 }
 
@@ -26,15 +40,86 @@ pub struct Reply {
     pub error: Option<Error>,
 }
 
+/// What a failed attempt learned about when to try again.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Advice {
+    #[default]
+    BackOff,
+    After(Duration),
+    /// The endpoint has never answered, so its address is more likely wrong than busy.
+    OnlyIfAsked,
+}
+
 pub async fn complete(
     client: &mut dyn Client,
     model: &Model,
     request: &Request,
-    _retry: RetryOptions,
+    retry: RetryOptions,
     events: &dyn Sink,
     cancel: &CancellationToken,
 ) -> Reply {
-    let mut draft = Draft::new(model, events);
-    let error = cancellable(cancel, client.stream(request, &mut draft)).await.err();
-    Reply { message: draft.finish(error.as_ref()), error }
+    let idle_timeout = Duration::from_millis(retry.idle_timeout_ms.map_or(DEFAULT_IDLE_TIMEOUT_MS, NonZeroU64::get));
+    let mut attempt = 0;
+    loop {
+        attempt += 1;
+        let mut draft = Draft::new(model, events);
+        let pulse = draft.pulse();
+        let streamed = async {
+            tokio::select! {
+                biased;
+                outcome = client.stream(request, &mut draft) => outcome,
+                error = silence(&pulse, idle_timeout, model) => Err(error),
+            }
+        };
+        let Err(error) = cancellable(cancel, streamed).await else { return Reply::new(draft, None) };
+        let delay = match retry.delay(attempt, &error, draft.advice) {
+            Ok(delay) => delay,
+            Err(error) => return Reply::new(draft, Some(error)),
+        };
+        events.emit(RunEvent::Retry { attempt, delay_ms: delay.as_millis() as u64, cause: &error.message }.into());
+        if cancel.run_until_cancelled(sleep(delay)).await.is_none() {
+            return Reply::new(Draft::new(model, events), Some(Error::aborted()));
+        }
+    }
+}
+
+async fn silence(pulse: &Pulse, limit: Duration, model: &Model) -> Error {
+    while let Some(left) = limit.checked_sub(pulse.silent_for()) {
+        sleep(left).await;
+    }
+    let message = format!(
+        "Provider {} timed out: it sent nothing for {} ms. If the model needs longer, raise retry.idleTimeoutMs.",
+        model.provider,
+        limit.as_millis()
+    );
+    Error { retryable: true, ..Error::new(Code::ProviderError, message) }
+}
+
+impl RetryOptions {
+    /// How long to wait after failed attempt number `attempt`, or the error to give up with.
+    fn delay(self, attempt: u32, error: &Error, advice: Advice) -> Result<Duration> {
+        let default = if advice == Advice::OnlyIfAsked { 0 } else { DEFAULT_RETRIES };
+        if !error.retryable || attempt > self.max_retries.unwrap_or(default) {
+            return Err(error.clone());
+        }
+        match advice {
+            Advice::After(delay) if delay > MAX_SERVER_DELAY => {
+                let message =
+                    format!("{} It asks for a wait of {} s; resume after that.", error.message, delay.as_secs());
+                Err(Error { message, ..error.clone() })
+            }
+            // Jitter keeps sessions that failed together from coming back together.
+            Advice::After(delay) => Ok(delay.mul_f64(1.0 + fastrand::f64() / 10.0)),
+            _ => {
+                let delay = FIRST_DELAY.saturating_mul(2u32.saturating_pow(attempt - 1)).min(MAX_DELAY);
+                Ok(delay.mul_f64(1.0 - fastrand::f64() / 2.0))
+            }
+        }
+    }
+}
+
+impl Reply {
+    fn new(draft: Draft<'_>, error: Option<Error>) -> Self {
+        Self { message: draft.finish(error.as_ref()), error }
+    }
 }

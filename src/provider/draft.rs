@@ -1,35 +1,62 @@
 //! A reply while it streams in. Every client builds its reply here, so all of them report it alike.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use serde_json::Value;
+use parking_lot::Mutex;
+use serde_json::{Map, Value};
+use tokio::time::Instant;
 
-use super::Model;
+use super::{Model, complete::Advice, mend::Mender};
 use crate::{
-    error::Error,
+    error::{Code, Error, Result},
     event::{MessageEvent, Sink},
     message::{AssistantMessage, Block, Message, StopReason, ToolCall, Usage, now},
 };
 
+const MAX_REPLY_BYTES: usize = 64 << 20;
+const MAX_BLOCKS: usize = 4096;
+
 pub struct Draft<'a> {
     pub usage: Usage,
     pub stop_reason: StopReason,
+    pub(super) advice: Advice,
     model: &'a Model,
     events: &'a dyn Sink,
     parts: Vec<Part>,
+    bytes: usize,
+    pulse: Arc<Pulse>,
+}
+
+/// When the provider was last heard from; nothing while it is a listener that keeps the reply waiting.
+pub(super) struct Pulse(Mutex<Option<Instant>>);
+
+impl Pulse {
+    pub fn silent_for(&self) -> Duration {
+        self.0.lock().map_or(Duration::ZERO, |heard| heard.elapsed())
+    }
 }
 
 struct Part {
     block: Block,
     /// A tool call's arguments, as far as they have come.
     json: String,
+    mender: Mender,
     open: bool,
 }
 
 impl<'a> Draft<'a> {
     pub fn new(model: &'a Model, events: &'a dyn Sink) -> Self {
         events.emit(MessageEvent::DraftStart { message: &Message::Assistant(blank(model)) }.into());
-        Self { usage: Usage::default(), stop_reason: StopReason::Stop, model, events, parts: Vec::new() }
+        Self {
+            usage: Usage::default(),
+            stop_reason: StopReason::Stop,
+            advice: Advice::default(),
+            model,
+            events,
+            parts: Vec::new(),
+            bytes: 0,
+            pulse: Arc::new(Pulse(Mutex::new(Some(Instant::now())))),
+        }
     }
 
     /// Adds `block`, which is still empty, and gives its index. Text or thinking before it is then whole.
@@ -39,7 +66,7 @@ impl<'a> Draft<'a> {
             self.end(index - 1);
         }
         self.events.emit(MessageEvent::BlockStart { index, block: &block }.into());
-        self.parts.push(Part { block, json: String::new(), open: true });
+        self.parts.push(Part { block, json: String::new(), mender: Mender::default(), open: true });
         index
     }
 
@@ -50,43 +77,122 @@ impl<'a> Draft<'a> {
             Block::Text { text, .. } | Block::Thinking { thinking: text, .. } => text.push_str(delta),
             _ => part.json.push_str(delta),
         }
+        self.bytes += delta.len();
         self.events.delta(index, delta);
     }
 
+    /// Like `push`, for a delta that may begin or end in the middle of a character.
+    pub(super) fn push_bytes(&mut self, index: usize, delta: &[u8]) {
+        if let Some(part) = self.parts.get_mut(index) {
+            let whole = part.mender.mend(delta);
+            self.push(index, &whole);
+        }
+    }
+
     pub fn end(&mut self, index: usize) {
-        if self.parts.get_mut(index).is_some_and(|part| std::mem::take(&mut part.open)) {
+        let Some(part) = self.parts.get_mut(index) else { return };
+        if std::mem::take(&mut part.open) {
+            let rest = part.mender.finish();
+            self.push(index, rest);
             self.events.emit(MessageEvent::BlockEnd { index }.into());
         }
     }
 
     /// Appends to the text that is streaming, or starts some.
     pub fn text(&mut self, delta: &str) {
-        self.extend(Block::text(""), delta);
+        self.text_bytes(delta.as_bytes());
     }
 
     pub fn thinking(&mut self, delta: &str) {
-        self.extend(Block::Thinking { thinking: String::new(), thinking_signature: None, redacted: None }, delta);
+        self.thinking_bytes(delta.as_bytes());
     }
 
     pub fn start_call(&mut self, id: String, name: String) -> usize {
         self.start(Block::ToolCall(ToolCall { id, name, ..ToolCall::default() }))
     }
 
-    /// Hands the listeners what has come so far, and waits if they are behind.
+    /// Hands the listeners what has come so far, and waits if they are behind. It also tells the timeout on silence
+    /// that the provider is alive.
     pub async fn flush(&self) {
+        *self.pulse.0.lock() = None;
         self.events.flush().await;
+        *self.pulse.0.lock() = Some(Instant::now());
     }
 
-    fn extend(&mut self, empty: Block, delta: &str) {
+    pub(super) fn pulse(&self) -> Arc<Pulse> {
+        self.pulse.clone()
+    }
+
+    pub(super) fn text_bytes(&mut self, delta: &[u8]) -> Option<usize> {
+        self.extend(|block| matches!(block, Block::Text { .. }), || Block::text(""), delta)
+    }
+
+    pub(super) fn thinking_bytes(&mut self, delta: &[u8]) -> Option<usize> {
+        self.extend(|block| matches!(block, Block::Thinking { .. }), empty_thinking, delta)
+    }
+
+    fn extend(&mut self, is_kind: fn(&Block) -> bool, empty: fn() -> Block, delta: &[u8]) -> Option<usize> {
         if delta.is_empty() {
-            return;
+            return None;
         }
-        let same_kind = |last: &Part| std::mem::discriminant(&last.block) == std::mem::discriminant(&empty);
         let index = match self.parts.last() {
-            Some(last) if last.open && same_kind(last) => self.parts.len() - 1,
-            _ => self.start(empty),
+            Some(last) if last.open && is_kind(&last.block) => self.parts.len() - 1,
+            _ => self.start(empty()),
         };
-        self.push(index, delta);
+        self.push_bytes(index, delta);
+        Some(index)
+    }
+
+    /// The text, the thinking or the arguments of block `index`, as far as they have come.
+    pub(super) fn streamed(&self, index: usize) -> &str {
+        match self.parts.get(index) {
+            Some(Part { block: Block::Text { text, .. } | Block::Thinking { thinking: text, .. }, .. }) => text,
+            Some(part) => &part.json,
+            None => "",
+        }
+    }
+
+    /// Makes `whole`, which a provider sent at the end, the content of block `index`.
+    pub(super) fn settle(&mut self, index: usize, whole: &str) {
+        if let Some(rest) = whole.strip_prefix(self.streamed(index)) {
+            self.push(index, rest);
+        } else if let Some(part) = self.parts.get_mut(index).filter(|_| !whole.is_empty()) {
+            part.json = whole.into();
+        }
+    }
+
+    pub(super) fn call_mut(&mut self, index: usize) -> Option<&mut ToolCall> {
+        match &mut self.parts.get_mut(index)?.block {
+            Block::ToolCall(call) => Some(call),
+            _ => None,
+        }
+    }
+
+    /// Gives block `index` the opaque data that its provider needs back.
+    pub(super) fn sign(&mut self, index: usize, signature: String) {
+        self.bytes += signature.len();
+        match self.parts.get_mut(index).map(|part| &mut part.block) {
+            Some(Block::Text { text_signature: slot, .. } | Block::Thinking { thinking_signature: slot, .. })
+            | Some(Block::ToolCall(ToolCall { thought_signature: slot, .. })) => *slot = Some(signature),
+            _ => {}
+        }
+    }
+
+    /// Counts `bytes` that a decoder holds for this reply towards its limit.
+    pub(super) fn count(&mut self, bytes: usize) {
+        self.bytes += bytes;
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.parts.is_empty()
+    }
+
+    /// Stops a reply that would never end.
+    pub(super) fn check_size(&self) -> Result<(), &'static str> {
+        if self.bytes > MAX_REPLY_BYTES || self.parts.len() > MAX_BLOCKS {
+            return Err("sent a reply over the limit of 64 MiB or 4,096 blocks.");
+        }
+        Ok(())
     }
 
     /// The finished reply. One that broke off with `error` keeps its text, but no call.
@@ -95,6 +201,8 @@ impl<'a> Draft<'a> {
         let usage = &mut message.usage;
         usage.total_tokens =
             [usage.input, usage.output, usage.cache_read, usage.cache_write].into_iter().fold(0, u64::saturating_add);
+        // With no usage reported the cost is unknown, which is not the same as zero.
+        usage.cost = usage.cost.or(self.model.cost.filter(|_| usage.total_tokens > 0).map(|price| price.of(usage)));
         (0..self.parts.len()).for_each(|index| self.end(index));
         let mut ids = HashSet::new();
         for Part { mut block, json, .. } in self.parts {
@@ -105,21 +213,40 @@ impl<'a> Draft<'a> {
                 if call.id.is_empty() || !ids.insert(call.id.clone()) {
                     call.id = format!("call_{:016x}", fastrand::u64(..));
                 }
-                match serde_json::from_str(if json.trim().is_empty() { "{}" } else { &json }) {
-                    Ok(Value::Object(arguments)) => call.arguments = arguments,
-                    _ => call.arguments_error = Some("The arguments are not a JSON object. Call it again.".into()),
+                match arguments(&json, self.stop_reason == StopReason::Length) {
+                    Ok(arguments) => call.arguments = arguments,
+                    Err(problem) => call.arguments_error = Some(problem),
                 }
                 message.stop_reason = StopReason::ToolUse;
             }
             message.content.push(block);
         }
         if let Some(error) = error {
-            let aborted = error.code == crate::error::Code::Aborted;
-            message.stop_reason = if aborted { StopReason::Aborted } else { StopReason::Error };
-            message.error_message = Some(error.message.clone());
+            message.stop_reason = if error.code == Code::Aborted { StopReason::Aborted } else { StopReason::Error };
+            message.error_message = Some(without_urls(&error.message));
         }
         message
     }
+}
+
+pub(super) fn empty_thinking() -> Block {
+    Block::Thinking { thinking: String::new(), thinking_signature: None, redacted: None }
+}
+
+/// A call's arguments, or what to tell the model. In a reply that was `cut_off`, no arguments means none yet.
+fn arguments(json: &str, cut_off: bool) -> Result<Map<String, Value>, String> {
+    match serde_json::from_str(json) {
+        Ok(Value::Object(arguments)) => Ok(arguments),
+        _ if cut_off => Err("The output limit cut this call off, so it did not run. Send less in one call.".into()),
+        _ if matches!(json.trim(), "" | "null") => Ok(Map::new()),
+        Ok(_) => Err("The arguments are not a JSON object. Call it again.".into()),
+        Err(error) => Err(format!("The arguments are not valid JSON ({error}). Call it again.")),
+    }
+}
+
+/// The message is saved with the session, and no endpoint may be.
+fn without_urls(message: &str) -> String {
+    message.split(' ').map(|word| if word.contains("://") { "[URL]" } else { word }).collect::<Vec<_>>().join(" ")
 }
 
 fn blank(model: &Model) -> AssistantMessage {

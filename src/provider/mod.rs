@@ -4,10 +4,16 @@
 //! conversation keeps, so that each message is encoded for the wire once. [`complete`] drives the client and
 //! builds the reply in a [`Draft`].
 
+mod catalog;
 mod complete;
+mod config;
+mod dialect;
 mod draft;
+pub mod http;
+mod mend;
 mod model;
 mod runtime;
+mod wire;
 
 use std::sync::Arc;
 
@@ -16,10 +22,13 @@ use serde::Serialize;
 use ts_rs::TS;
 
 pub use self::{
+    catalog::{CatalogProvider, catalog},
     complete::{Reply, RetryOptions, complete},
+    config::{Authentication, Connector, ProviderConfig},
+    dialect::{Dialect, EffortField, Replay},
     draft::Draft,
-    model::{Api, Modality, Model, ModelConfig, Price},
-    runtime::{Connector, DEFAULT_MODEL, DEFAULT_PROVIDER, ModelRuntime, RuntimeOptions},
+    model::{Api, LongPrice, Modality, Model, ModelConfig, Price},
+    runtime::{DEFAULT_MODEL, DEFAULT_PROVIDER, ModelRuntime, RuntimeOptions},
 };
 use crate::{
     error::Result,

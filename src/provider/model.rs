@@ -1,11 +1,14 @@
 //! A model's description: its protocol, limits and price.
 
-use std::num::NonZeroU64;
+use std::{collections::HashSet, num::NonZeroU64};
 
 use serde::{Deserialize, Serialize};
 use ts_rs::TS;
 
-use crate::message::{Effort, ModelRef};
+use crate::{
+    error::{Error, Result},
+    message::{Cost, Effort, ModelRef, Usage},
+};
 
 /// The limits of a model that nothing is known of.
 const CAUTIOUS_CONTEXT_WINDOW: u64 = 128_000;
@@ -38,6 +41,22 @@ pub struct Price {
     pub output: f64,
     pub cache_read: f64,
     pub cache_write: f64,
+    /// The price of a whole request once its input is long.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
+    pub long: Option<LongPrice>,
+}
+
+/// Dollars per million tokens, for requests with more than `above` tokens of input.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, TS)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[ts(rename = "LongInputPrice")]
+pub struct LongPrice {
+    pub above: u64,
+    pub input: f64,
+    pub output: f64,
+    pub cache_read: f64,
+    pub cache_write: f64,
 }
 
 /// A model that a runtime can reach. Limits are in tokens.
@@ -52,6 +71,9 @@ pub struct Model {
     pub max_tokens: u64,
     pub input: Vec<Modality>,
     pub reasoning: bool,
+    /// The efforts that it takes besides `default`.
+    #[serde(default)]
+    pub efforts: Vec<Effort>,
     /// `null` where the price is unknown.
     pub cost: Option<Price>,
 }
@@ -67,6 +89,8 @@ pub struct ModelConfig {
     pub max_tokens: Option<NonZeroU64>,
     pub input: Option<Vec<Modality>>,
     pub reasoning: Option<bool>,
+    /// Default: `low`, `medium` and `high`, if it reasons.
+    pub efforts: Option<Vec<Effort>>,
     pub cost: Option<Price>,
 }
 
@@ -81,18 +105,66 @@ impl Api {
     }
 }
 
+impl Price {
+    pub fn of(&self, usage: &Usage) -> Cost {
+        let prompt = usage.input.saturating_add(usage.cache_read).saturating_add(usage.cache_write);
+        let rates = self.long.filter(|long| prompt > long.above).map_or(self.rates(), |long| long.rates());
+        let tokens = [usage.input, usage.output, usage.cache_read, usage.cache_write];
+        let [input, output, cache_read, cache_write] = std::array::from_fn(|i| tokens[i] as f64 * rates[i] / 1e6);
+        Cost { input, output, cache_read, cache_write, total: input + output + cache_read + cache_write }
+    }
+
+    fn rates(&self) -> [f64; 4] {
+        [self.input, self.output, self.cache_read, self.cache_write]
+    }
+}
+
+impl LongPrice {
+    fn rates(&self) -> [f64; 4] {
+        [self.input, self.output, self.cache_read, self.cache_write]
+    }
+}
+
 impl ModelConfig {
+    pub(super) fn check_all(models: &[Self]) -> Result<()> {
+        let mut ids = HashSet::new();
+        for (index, model) in models.iter().enumerate() {
+            let long_rates = model.cost.and_then(|price| price.long).map(|long| long.rates());
+            let problem = if model.id.trim().is_empty() {
+                "id must not be empty"
+            } else if !ids.insert(model.id.trim()) {
+                "id is that of an earlier model"
+            } else if model
+                .cost
+                .map(|price| price.rates())
+                .into_iter()
+                .chain(long_rates)
+                .flatten()
+                .any(|rate| rate < 0.0)
+            {
+                "cost must not be negative"
+            } else {
+                continue;
+            };
+            return Err(Error::invalid(format!("models[{index}].{problem}.")));
+        }
+        Ok(())
+    }
+
     pub fn resolve(self, provider: &str, api: Api) -> Model {
         let context_window = self.context_window.map_or(CAUTIOUS_CONTEXT_WINDOW, NonZeroU64::get);
+        let reasoning = self.reasoning.unwrap_or(self.efforts.is_some());
+        let efforts = self.efforts.unwrap_or_else(|| vec![Effort::Low, Effort::Medium, Effort::High]);
         Model {
             provider: provider.into(),
             name: self.name.unwrap_or_else(|| self.id.clone()),
-            id: self.id,
+            id: self.id.trim().into(),
             api,
             context_window,
             max_tokens: self.max_tokens.map_or(CAUTIOUS_MAX_TOKENS.min(context_window.div_ceil(4)), NonZeroU64::get),
             input: self.input.unwrap_or_else(|| vec![Modality::Text, Modality::Image]),
-            reasoning: self.reasoning.unwrap_or(false),
+            reasoning,
+            efforts: efforts.into_iter().filter(|&effort| reasoning && effort != Effort::Default).collect(),
             cost: self.cost,
         }
     }
@@ -105,6 +177,15 @@ impl Model {
 
     /// The efforts that it takes; none if it doesn't reason.
     pub fn efforts(&self) -> Vec<Effort> {
-        if self.reasoning { vec![Effort::Default, Effort::Low, Effort::Medium, Effort::High] } else { Vec::new() }
+        self.reasoning.then_some(Effort::Default).into_iter().chain(self.efforts.iter().copied()).collect()
+    }
+
+    /// The least effort of its own that is at least `wanted`, or else its highest.
+    pub(super) fn nearest_effort(&self, wanted: Effort) -> Effort {
+        if wanted == Effort::Default {
+            return wanted;
+        }
+        let efforts = self.efforts.iter().copied();
+        efforts.clone().filter(|&effort| effort >= wanted).min().or(efforts.max()).unwrap_or_default()
     }
 }

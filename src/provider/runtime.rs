@@ -1,11 +1,17 @@
 //! Which providers there are, and with what endpoint and key each is reached.
+//!
+//! A model id, a key and a base URL are each meant for one provider, and never reach another. Those in options are
+//! meant for the configured provider. So are those in `LOOP_*` variables, unless `LOOP_AI_PROVIDER` names another.
 
-use std::sync::Arc;
+use std::{borrow::Cow, path::Path};
 
 use serde::Deserialize;
 use ts_rs::TS;
 
-use super::{Api, Client, Model, ModelConfig};
+use super::{
+    Client, Connector, Model, ModelConfig, ProviderConfig, catalog,
+    config::{Given, Provider},
+};
 use crate::{
     env::Env,
     error::{Code, Error, Result},
@@ -14,9 +20,6 @@ use crate::{
 
 pub const DEFAULT_PROVIDER: &str = "openai";
 pub const DEFAULT_MODEL: &str = "gpt-5.5";
-
-/// Opens clients for a provider that the host wrote.
-pub type Connector = Arc<dyn Fn(&Model) -> Box<dyn Client> + Send + Sync>;
 
 /// Each option overrides its `LOOP_*` variable.
 #[derive(Clone, Default, Deserialize, TS)]
@@ -33,43 +36,172 @@ pub struct RuntimeOptions {
 }
 
 pub struct ModelRuntime {
-    models: Vec<Model>,
-    connector: Option<Connector>,
+    /// These come before the catalog's.
+    configured: Vec<Provider>,
+    has_catalog: bool,
+    /// The default provider, unless nothing was configured and settings are free to choose.
+    provider: Option<String>,
+    model_id: Option<String>,
+    env: Env,
+}
+
+/// What options or variables say about one provider.
+#[derive(Default)]
+struct Overrides {
+    model_id: Option<Given>,
+    base_url: Option<Given>,
+    key: Option<Given>,
 }
 
 impl ModelRuntime {
     /// The catalog's providers. `settings` is the model that settings.json names. May read a provider file.
-    pub fn new(_options: RuntimeOptions, _settings: Option<&ModelRef>) -> Result<Self> {
-        Ok(Self { models: Vec::new(), connector: None })
+    pub fn new(options: RuntimeOptions, settings: Option<&ModelRef>) -> Result<Self> {
+        let env = options.env;
+        let mut runtime =
+            Self { configured: vec![], has_catalog: true, provider: None, model_id: None, env: env.clone() };
+        let from_option = Given::new(options.provider.as_deref(), "provider").map(|given| given.value);
+        let from_env = Given::variable(&env, "LOOP_AI_PROVIDER").map(|given| given.value);
+        let mut variables = Overrides {
+            model_id: Given::variable(&env, "LOOP_MODEL"),
+            base_url: Given::variable(&env, "LOOP_AI_BASE_URL"),
+            key: Given::variable(&env, "LOOP_AI_API_KEY"),
+        };
+        let other =
+            from_env.as_ref().filter(|&name| from_option.as_ref().is_some_and(|option| !same_name(name, option)));
+        let other = other.map(|name| (name, std::mem::take(&mut variables)));
+        let overrides = Overrides {
+            model_id: Given::new(options.model_id.as_deref(), "modelId").or(variables.model_id),
+            base_url: Given::new(options.base_url.as_deref(), "baseUrl").or(variables.base_url),
+            key: Given::new(options.api_key.as_deref(), "apiKey").or(variables.key),
+        };
+        let named = from_option.as_deref().or(from_env.as_deref());
+        let chosen =
+            named.is_some() || overrides.model_id.is_some() || overrides.base_url.is_some() || overrides.key.is_some();
+        runtime.model_id = overrides.model_id.as_ref().map(|given| given.value.clone());
+        let name = named.or(settings.map(|model| model.provider.trim())).unwrap_or(DEFAULT_PROVIDER);
+        let id = runtime.configure(name, named.is_some() && is_file(name), overrides)?;
+        runtime.provider = chosen.then_some(id);
+        if let Some((name, variables)) = other {
+            // The option overrides this provider, so a fault in it must not stop the run.
+            runtime.configure(name, is_file(name), variables).ok();
+        }
+        Ok(runtime)
     }
 
     pub fn host(id: &str, models: Vec<ModelConfig>, connector: Connector) -> Result<Self> {
-        let models = models.into_iter().map(|model| model.resolve(id, Api::Host)).collect();
-        Ok(Self { models, connector: Some(connector) })
+        Ok(Self::only(Provider::host(id, models, connector).map_err(invalid_provider)?, Env::default()))
+    }
+
+    pub fn custom(config: ProviderConfig, env: Env) -> Result<Self> {
+        Ok(Self::only(Provider::custom(config, &env).map_err(invalid_provider)?, env))
+    }
+
+    pub fn from_file(path: &Path, env: Env) -> Result<Self> {
+        Ok(Self::only(Provider::from_file(path, &env)?, env))
     }
 
     pub fn models(&self) -> Vec<Model> {
-        self.models.clone()
+        let entries = if self.has_catalog { catalog::entries() } else { &[] };
+        let rest = entries.iter().filter(|entry| !self.configured.iter().any(|provider| provider.is_named(&entry.id)));
+        let rest: Vec<_> = rest.filter_map(|entry| Provider::known(entry, &self.env).ok()).collect();
+        let providers = self.configured.iter().chain(&rest);
+        let mut models: Vec<_> = providers
+            .flat_map(|provider| provider.models.iter().map(|model| model.clone().resolve(&provider.id, provider.api)))
+            .collect();
+        if let Ok(default) = self.default_model(None).and_then(|name| self.model(&name))
+            && !models.contains(&default)
+        {
+            models.insert(0, default);
+        }
+        models
     }
 
     /// Fails with `ModelUnavailable`.
     pub fn model(&self, name: &ModelRef) -> Result<Model> {
-        let found = self.models.iter().find(|model| model.reference() == *name).cloned();
-        found.ok_or_else(|| Error::new(Code::ModelUnavailable, format!("No model {}/{}.", name.provider, name.id)))
+        self.provider(&name.provider)?.model(&name.id)
     }
 
     /// The model of a session that names none.
-    pub fn default_model(&self, _settings: Option<&ModelRef>) -> Result<ModelRef> {
-        self.models.first().map(Model::reference).ok_or_else(|| Error::new(Code::ModelUnavailable, "No model."))
+    pub fn default_model(&self, settings: Option<&ModelRef>) -> Result<ModelRef> {
+        let name = self.provider.as_deref().or(settings.map(|model| model.provider.as_str()));
+        let provider = self.provider(name.unwrap_or(DEFAULT_PROVIDER))?;
+        let from_settings = settings.filter(|model| provider.is_named(&model.provider)).map(|model| &model.id);
+        let id = self.model_id.as_ref().or(from_settings).or(provider.default_model.as_ref()).ok_or_else(|| {
+            let message =
+                format!("Provider {} has no default model. Name one with LOOP_MODEL or modelId.", provider.id);
+            Error::new(Code::ModelUnavailable, message)
+        })?;
+        Ok(provider.model(id)?.reference())
     }
 
     /// The variables that hold the keys that this runtime would use for `provider`.
-    pub fn key_variables(&self, _provider: &str) -> Vec<String> {
-        vec!["LOOP_AI_API_KEY".into()]
+    pub fn key_variables(&self, provider: &str) -> Vec<String> {
+        let mut variables = self.provider(provider).map(|provider| provider.key_variables.clone()).unwrap_or_default();
+        if !variables.iter().any(|name| name == "LOOP_AI_API_KEY") {
+            variables.push("LOOP_AI_API_KEY".into());
+        }
+        variables
     }
 
     /// Cheap, and uses no network. Fails with `MissingCredentials` or `ModelUnavailable`.
     pub fn connect(&self, model: &Model) -> Result<Box<dyn Client>> {
-        self.connector.as_ref().map(|open| open(model)).ok_or_else(|| Error::new(Code::ModelUnavailable, "No model."))
+        let provider = self.provider(&model.provider)?;
+        provider.model(&model.id)?;
+        provider.connect(model, &self.env)
     }
+
+    fn only(provider: Provider, env: Env) -> Self {
+        Self {
+            provider: Some(provider.id.clone()),
+            configured: vec![provider],
+            has_catalog: false,
+            model_id: None,
+            env,
+        }
+    }
+
+    /// Gives the provider's id. An unknown one is reported once a model of it is wanted.
+    fn configure(&mut self, name: &str, is_file: bool, overrides: Overrides) -> Result<String> {
+        let mut provider = match (is_file, catalog::named(name), &overrides.base_url) {
+            (true, ..) => Provider::from_file(Path::new(name), &self.env)?,
+            (_, Some(entry), _) => Provider::known(entry, &self.env)?,
+            (_, None, Some(base_url)) => Provider::compatible(name, base_url)?,
+            (_, None, None) => return Ok(name.into()),
+        };
+        provider.redirect(overrides.base_url.as_ref(), overrides.key)?;
+        let id = provider.id.clone();
+        self.configured.push(provider);
+        Ok(id)
+    }
+
+    fn provider(&self, name: &str) -> Result<Cow<'_, Provider>> {
+        if let Some(provider) = self.configured.iter().find(|provider| provider.is_named(name)) {
+            return Ok(Cow::Borrowed(provider));
+        }
+        let remedy = if !self.has_catalog {
+            format!("This model runtime has only {}.", self.provider.as_deref().unwrap_or_default())
+        } else if let Some(entry) = catalog::named(name) {
+            return Provider::known(entry, &self.env).map(Cow::Owned);
+        } else {
+            let ids: Vec<_> = catalog::entries().iter().map(|entry| entry.id.as_str()).collect();
+            let other = "set LOOP_AI_PROVIDER to a provider file, or to this name beside LOOP_AI_BASE_URL";
+            format!("Use one of {}; or {other}.", ids.join(", "))
+        };
+        Err(Error::new(Code::ModelUnavailable, format!("Unknown provider \"{name}\". {remedy}")))
+    }
+}
+
+fn is_file(provider: &str) -> bool {
+    provider.contains(std::path::is_separator) || provider.to_lowercase().ends_with(".json")
+}
+
+fn same_name(a: &str, b: &str) -> bool {
+    match (catalog::named(a), catalog::named(b)) {
+        (Some(a), Some(b)) => a.id == b.id,
+        _ => a.eq_ignore_ascii_case(b),
+    }
+}
+
+fn invalid_provider(error: Error) -> Error {
+    Error::invalid(format!("Invalid provider: {}", error.message))
 }

@@ -1,0 +1,108 @@
+//! The ways in which hosts of one protocol differ. Requests take the plainest form, and a dialect lists the exceptions.
+
+use serde::{Deserialize, Serialize};
+use ts_rs::TS;
+
+/// How a host departs from the plainest form of its protocol.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, TS)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[ts(rename = "ProviderDialect", optional_fields)]
+pub struct Dialect {
+    /// Chat Completions: name the output cap `max_completion_tokens`, not `max_tokens`. Default: false.
+    pub max_completion_tokens: Option<bool>,
+    /// Chat Completions: ask for usage with `stream_options`. Default: true.
+    pub stream_options: Option<bool>,
+    /// Whether `temperature` may be sent. Default: true.
+    pub temperature: Option<bool>,
+    /// Send `prompt_cache_key`. Default: on Responses only.
+    pub cache_key: Option<bool>,
+    /// Set `cache_control` markers. Default: on Anthropic Messages only.
+    pub cache_markers: Option<bool>,
+    /// Responses: ask for encrypted reasoning. Default: true.
+    pub encrypted_reasoning: Option<bool>,
+    /// Responses: ask for a summary of the reasoning whenever an effort is set. Default: true.
+    pub reasoning_summary: Option<bool>,
+    /// Anthropic Messages: set effort by name, not as a budget of tokens. Default: false.
+    pub adaptive_thinking: Option<bool>,
+    /// Chat Completions: where effort goes. Default: `reasoning_effort`.
+    pub effort_field: Option<EffortField>,
+    /// Chat Completions: when reasoning is sent back. Default: `received`.
+    pub replay_reasoning: Option<Replay>,
+    /// Tool-call ids are exactly nine letters or digits. Default: false.
+    pub short_call_ids: Option<bool>,
+    /// Chat Completions: a user message may not follow a tool result directly. Default: false.
+    pub reply_after_results: Option<bool>,
+    /// Chat Completions: the thought signature for calls that another model made.
+    pub foreign_signature: Option<String>,
+}
+
+/// `reasoning` is `{ effort }`; `thinking` is a switch beside `reasoning_effort`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, TS)]
+#[serde(rename_all = "snake_case")]
+pub enum EffortField {
+    ReasoningEffort,
+    Reasoning,
+    Thinking,
+}
+
+/// `received` uses the field that it came in; `always` puts `reasoning_content` on every reply, even if empty.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, TS)]
+#[serde(rename_all = "lowercase")]
+#[ts(rename = "ReasoningReplay")]
+pub enum Replay {
+    Never,
+    Received,
+    Always,
+}
+
+/// Words with which hosts refuse a field as such, and not its value.
+const REFUSALS: [&str; 8] = [
+    "unsupported",
+    "not support",
+    "unrecognized",
+    "unknown",
+    "not permitted",
+    "not allowed",
+    "deprecated",
+    "must be verified",
+];
+
+impl Dialect {
+    /// This dialect, with `base` for what it leaves open.
+    pub fn over(&self, base: &Self) -> Self {
+        Self {
+            max_completion_tokens: self.max_completion_tokens.or(base.max_completion_tokens),
+            stream_options: self.stream_options.or(base.stream_options),
+            temperature: self.temperature.or(base.temperature),
+            cache_key: self.cache_key.or(base.cache_key),
+            cache_markers: self.cache_markers.or(base.cache_markers),
+            encrypted_reasoning: self.encrypted_reasoning.or(base.encrypted_reasoning),
+            reasoning_summary: self.reasoning_summary.or(base.reasoning_summary),
+            adaptive_thinking: self.adaptive_thinking.or(base.adaptive_thinking),
+            effort_field: self.effort_field.or(base.effort_field),
+            replay_reasoning: self.replay_reasoning.or(base.replay_reasoning),
+            short_call_ids: self.short_call_ids.or(base.short_call_ids),
+            reply_after_results: self.reply_after_results.or(base.reply_after_results),
+            foreign_signature: self.foreign_signature.clone().or_else(|| base.foreign_signature.clone()),
+        }
+    }
+
+    /// The dialect without the optional fields that `complaint`, a host's answer to a bad request, refuses.
+    pub fn without_refused(&self, complaint: &str) -> Self {
+        let complaint = complaint.to_lowercase();
+        let refused = |field| complaint.contains(field) && REFUSALS.iter().any(|words| complaint.contains(words));
+        let off = |field| refused(field).then_some(false);
+        let learned = Self {
+            max_completion_tokens: refused("max_tokens").then_some(true),
+            stream_options: off("stream_options"),
+            temperature: off("temperature"),
+            cache_key: off("prompt_cache_key"),
+            cache_markers: off("cache_control"),
+            encrypted_reasoning: off("encrypted content"),
+            reasoning_summary: off("reasoning.summary"),
+            replay_reasoning: refused("reasoning_content").then_some(Replay::Never),
+            ..Self::default()
+        };
+        learned.over(self)
+    }
+}

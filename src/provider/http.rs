@@ -1,0 +1,153 @@
+//! HTTP clients, set up from the caller's environment and never from the process's.
+//!
+//! A client is made at the first request that needs it, and is then shared by all whose environments agree, so that
+//! they share connections too. Root certificates take milliseconds to read, so plain HTTP gets a client without any.
+//! No client follows a redirect: whoever holds a key decides where it may go.
+
+use std::{error::Error as StdError, iter, path::PathBuf, sync::Arc, time::Duration};
+
+use reqwest::{Client, ClientBuilder, NoProxy, Proxy, redirect};
+use rustls::{ClientConfig, RootCertStore};
+use rustls_native_certs::{load_certs_from_paths, load_native_certs};
+use tokio::sync::Mutex;
+use url::{Host, Url};
+
+use crate::{
+    env::Env,
+    error::{Code, Error, Result},
+    task::{blocking, bug},
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_SHARED_CLIENTS: usize = 16;
+
+static SHARED: Mutex<Vec<(Route, Client)>> = Mutex::const_new(Vec::new());
+
+/// All that an environment says about how to reach one URL.
+#[derive(Clone, PartialEq)]
+struct Route {
+    /// The variable that names the proxy, and its value.
+    proxy: Option<(&'static str, String)>,
+    no_proxy: Option<String>,
+    roots: Option<Roots>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Roots {
+    file: Option<PathBuf>,
+    folders: Option<String>,
+    extra: Option<PathBuf>,
+}
+
+/// The shared client for requests to `url`'s origin.
+pub async fn client(env: &Env, url: &Url) -> Result<Client> {
+    let route = Route::new(env, url);
+    let mut shared = SHARED.lock().await;
+    if let Some((_, client)) = shared.iter().find(|(known, _)| *known == route) {
+        return Ok(client.clone());
+    }
+    let client = route.builder().await?.build().map_err(|error| bug(&root_cause(&error)))?;
+    if shared.len() == MAX_SHARED_CLIENTS {
+        shared.remove(0);
+    }
+    shared.push((route, client.clone()));
+    Ok(client)
+}
+
+/// The set-up of [`client`], for a caller that has to change it.
+pub async fn builder(env: &Env, url: &Url) -> Result<ClientBuilder> {
+    Route::new(env, url).builder().await
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
+        Some(Host::Ipv6(address)) => address.to_canonical().is_loopback(),
+        None => false,
+    }
+}
+
+/// The variable that names the proxy for `url`, unless `NO_PROXY` exempts it.
+pub fn proxy_variable(env: &Env, url: &Url) -> Option<&'static str> {
+    Route::new(env, url).proxy.map(|(variable, _)| variable)
+}
+
+/// `url` without the parts that may hold a secret.
+pub fn display(url: &Url) -> String {
+    format!("{}{}", url.origin().ascii_serialization(), url.path())
+}
+
+/// The innermost reason for `error`, which is the one that says what happened.
+pub fn root_cause(error: &(dyn StdError + 'static)) -> String {
+    iter::successors(Some(error), |&error| error.source()).last().map(ToString::to_string).unwrap_or_default()
+}
+
+impl Route {
+    fn new(env: &Env, url: &Url) -> Self {
+        let first = |names: &[&'static str]| {
+            let set = |&name: &&'static str| Some((name, env.get(name)?.trim().to_owned()));
+            names.iter().filter_map(set).find(|(_, value)| !value.is_empty())
+        };
+        let secure = url.scheme() == "https";
+        let [lower, upper] = if secure { ["https_proxy", "HTTPS_PROXY"] } else { ["http_proxy", "HTTP_PROXY"] };
+        let no_proxy = first(&["no_proxy", "NO_PROXY"]).map(|(_, hosts)| hosts);
+        // A proxy's loopback is not ours. The library's `*` covers names only, and not addresses.
+        let direct = is_loopback(url) || no_proxy.as_deref() == Some("*");
+        let proxy = first(&[lower, upper, "all_proxy", "ALL_PROXY"]).filter(|_| !direct);
+        let needs_roots = secure || proxy.as_ref().is_some_and(|(_, proxy)| proxy.starts_with("https:"));
+        let roots = needs_roots.then(|| Roots {
+            file: env.get("SSL_CERT_FILE").map(PathBuf::from),
+            folders: env.get("SSL_CERT_DIR").map(String::from),
+            extra: env.get("NODE_EXTRA_CA_CERTS").map(PathBuf::from),
+        });
+        Self { no_proxy: no_proxy.filter(|_| proxy.is_some()), proxy, roots }
+    }
+
+    async fn builder(&self) -> Result<ClientBuilder> {
+        let roots = match self.roots.clone() {
+            Some(roots) => blocking(move || roots.load()).await?,
+            None => RootCertStore::empty(),
+        };
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds for every platform")]
+        let crypto = Arc::new(rustls::crypto::ring::default_provider());
+        let mut tls = ClientConfig::builder_with_provider(crypto)
+            .with_safe_default_protocol_versions()
+            .map_err(|error| bug(&error.to_string()))?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        let builder = Client::builder()
+            .tls_backend_preconfigured(tls)
+            .user_agent(concat!("loop-sdk/", env!("CARGO_PKG_VERSION")))
+            .redirect(redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            // Without pings, every retry would go down the same dead HTTP/2 connection.
+            .http2_keep_alive_interval(Duration::from_secs(30))
+            .no_proxy();
+        let Some((variable, address)) = &self.proxy else { return Ok(builder) };
+        let is_http = address.split_once("://").is_none_or(|(scheme, _)| matches!(scheme, "http" | "https"));
+        let proxy = Proxy::all(address).ok().filter(|_| is_http).ok_or_else(|| {
+            let message = format!("{variable} must name an HTTP or HTTPS proxy, as in http://proxy.example:8080.");
+            Error::new(Code::InvalidSettings, message)
+        })?;
+        Ok(builder.proxy(proxy.no_proxy(self.no_proxy.as_deref().and_then(NoProxy::from_string))))
+    }
+}
+
+impl Roots {
+    fn load(self) -> Result<RootCertStore> {
+        let mut certificates = match (&self.file, &self.folders) {
+            (None, None) => load_native_certs().certs,
+            (file, _) => load_certs_from_paths(file.as_deref(), None).certs,
+        };
+        for folder in self.folders.iter().flat_map(std::env::split_paths) {
+            certificates.extend(load_certs_from_paths(None, Some(&folder)).certs);
+        }
+        // Node, too, goes on without a file that it can't read; a refused certificate then names the variable.
+        certificates.extend(load_certs_from_paths(self.extra.as_deref(), None).certs);
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates);
+        Ok(roots)
+    }
+}

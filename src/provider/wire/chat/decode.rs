@@ -1,0 +1,273 @@
+//! Replies from Chat Completions.
+//!
+//! Compatible servers omit, repeat or change a tool call's `index` and `id`, so neither tells which call a fragment
+//! belongs to. They are weighed together with its name, and with whether the arguments so far are whole.
+
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, json, value::RawValue};
+
+use crate::{
+    message::StopReason,
+    provider::{
+        Draft,
+        draft::empty_thinking,
+        wire::{
+            Decoder, Progress,
+            failure::Failure,
+            json::{Text, add_openai_usage, parse},
+        },
+    },
+};
+
+#[derive(Deserialize)]
+struct Chunk<'a> {
+    #[serde(borrow)]
+    choices: Option<Vec<Choice<'a>>>,
+    usage: Option<Box<Value>>,
+    x_groq: Option<Box<Value>>,
+    error: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct Choice<'a> {
+    #[serde(borrow)]
+    delta: Option<Delta<'a>>,
+    /// The whole reply, from a server that does not stream.
+    #[serde(borrow)]
+    message: Option<Box<Delta<'a>>>,
+    finish_reason: Option<String>,
+    usage: Option<Box<Value>>,
+    error: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Delta<'a> {
+    #[serde(borrow)]
+    content: Text<'a>,
+    #[serde(borrow)]
+    refusal: Text<'a>,
+    #[serde(borrow)]
+    reasoning_content: Text<'a>,
+    #[serde(borrow)]
+    reasoning: Text<'a>,
+    reasoning_details: Option<Vec<Value>>,
+    #[serde(borrow)]
+    tool_calls: Option<Vec<Fragment<'a>>>,
+}
+
+#[derive(Deserialize)]
+struct Fragment<'a> {
+    index: Option<i64>,
+    id: Option<String>,
+    #[serde(borrow)]
+    function: Option<Function<'a>>,
+    extra_content: Option<Box<Value>>,
+}
+
+#[derive(Default, Deserialize)]
+struct Function<'a> {
+    name: Option<String>,
+    /// A piece of JSON in a string, or the whole object.
+    #[serde(borrow)]
+    arguments: Option<&'a RawValue>,
+}
+
+/// What a fragment says about the call that it belongs to. Absent strings are empty.
+struct Label {
+    index: Option<i64>,
+    id: String,
+    name: String,
+}
+
+#[derive(Default)]
+pub struct Decode {
+    /// Each call, and its block in the draft.
+    calls: Vec<(Label, usize)>,
+    /// The last thinking block. Its signature is the name of the field that it came in, or else `details`.
+    thinking: Option<usize>,
+    /// OpenRouter's record of the reasoning, which has to go back.
+    details: Vec<Value>,
+}
+
+impl Decoder for Decode {
+    fn event(&mut self, data: &[u8], draft: &mut Draft<'_>) -> Result<Progress, Failure> {
+        if data == b"[DONE]" {
+            self.keep_details(draft);
+            // Some servers never give a reason for finishing, but a stream with nothing in it is no reply.
+            return Ok(if draft.is_empty() { Progress::Streaming } else { Progress::Ended });
+        }
+        let chunk: Chunk<'_> = parse(data)?;
+        let choice = chunk.choices.as_deref().and_then(<[_]>::first);
+        let reports = [
+            chunk.usage.as_deref(),
+            chunk.x_groq.as_ref().map(|groq| &groq["usage"]),
+            choice.and_then(|choice| choice.usage.as_deref()),
+        ];
+        reports.into_iter().flatten().for_each(|report| add_openai_usage(&mut draft.usage, report));
+        if chunk.error.is_some() || choice.is_some_and(|choice| choice.error.is_some()) {
+            return Err(Failure::in_stream(data));
+        }
+        let Some(choice) = choice else { return Ok(Progress::Streaming) };
+        if let Some(delta) = choice.delta.as_ref().or(choice.message.as_deref().filter(|_| draft.is_empty())) {
+            self.delta(delta, draft)?;
+        }
+        match choice.finish_reason.as_deref().unwrap_or_default() {
+            "" => return Ok(Progress::Streaming),
+            "length" | "max_tokens" | "model_length" | "model_context_window_exceeded" => {
+                draft.stop_reason = StopReason::Length
+            }
+            reason @ ("error" | "network_error" | "insufficient_system_resource") => {
+                return Err(Failure::stopped(reason, true));
+            }
+            reason if reason.starts_with("content_filter") => return Err(Failure::stopped(reason, false)),
+            _ => {}
+        }
+        self.keep_details(draft);
+        Ok(Progress::Finished)
+    }
+}
+
+impl Decode {
+    fn delta(&mut self, delta: &Delta<'_>, draft: &mut Draft<'_>) -> Result<(), Failure> {
+        // Some servers send the same words in both fields.
+        let (field, reasoning) = match &delta.reasoning_content {
+            text if text.is_empty() => ("reasoning", &delta.reasoning),
+            text => ("reasoning_content", text),
+        };
+        if let Some(block) = draft.thinking_bytes(reasoning)
+            && self.thinking.replace(block) != Some(block)
+        {
+            draft.sign(block, field.into());
+        }
+        for detail in delta.reasoning_details.iter().flatten() {
+            draft.count(crate::json::to_string(detail).len());
+            self.add_detail(detail);
+        }
+        for part in &delta.content.parts {
+            draft.thinking(&part.thinking.string());
+            draft.text_bytes(&part.text);
+        }
+        draft.text_bytes(&delta.content);
+        draft.text_bytes(&delta.refusal);
+        delta.tool_calls.iter().flatten().try_for_each(|fragment| self.fragment(fragment, draft))
+    }
+
+    /// Text and summaries stream in pieces, which go back as one.
+    fn add_detail(&mut self, detail: &Value) {
+        let continued = |last: &&mut Value| {
+            let streams = matches!(detail["type"].as_str(), Some("reasoning.text" | "reasoning.summary"));
+            let sealed = last["signature"].as_str().is_some_and(|signature| !signature.is_empty());
+            streams && !sealed && last["type"] == detail["type"] && last["index"] == detail["index"]
+        };
+        let (Some(Value::Object(last)), Some(fields)) = (self.details.last_mut().filter(continued), detail.as_object())
+        else {
+            return self.details.push(detail.clone());
+        };
+        for (name, value) in fields {
+            match (last.get_mut(name), value) {
+                (Some(Value::String(text)), Value::String(more)) if name == "text" || name == "summary" => {
+                    text.push_str(more)
+                }
+                (_, Value::Null) => {}
+                _ => _ = last.insert(name.clone(), value.clone()),
+            }
+        }
+    }
+
+    fn keep_details(&mut self, draft: &mut Draft<'_>) {
+        if !self.details.is_empty() {
+            let block = *self.thinking.get_or_insert_with(|| draft.start(empty_thinking()));
+            draft.sign(block, crate::json::to_string(&self.details));
+        }
+    }
+
+    fn fragment(&mut self, fragment: &Fragment<'_>, draft: &mut Draft<'_>) -> Result<(), Failure> {
+        let function = fragment.function.as_ref();
+        let raw = function.and_then(|function| function.arguments).map_or("", RawValue::get).as_bytes();
+        let quoted: Option<Text<'_>> = raw.starts_with(b"\"").then(|| parse(raw)).transpose()?;
+        let mut arguments = quoted.as_deref().unwrap_or(raw);
+        let name = function.and_then(|function| function.name.clone()).unwrap_or_default();
+        let label = Label { index: fragment.index, id: fragment.id.clone().unwrap_or_default(), name };
+
+        let nearest = self.nearest(&label).and_then(|at| self.calls.get_mut(at));
+        let block = match nearest {
+            Some((known, block)) if label.repeats(known, arguments, draft.streamed(*block)) => {
+                arguments = b"";
+                *block
+            }
+            Some((known, block)) if !label.starts_after(known, arguments, draft.streamed(*block)) => {
+                if known.learn(label)
+                    && let Some(call) = draft.call_mut(*block)
+                {
+                    (call.id, call.name) = (known.id.clone(), known.name.clone());
+                }
+                *block
+            }
+            None if label.id.is_empty() && label.name.is_empty() && arguments.is_empty() => return Ok(()),
+            _ => {
+                let block = draft.start_call(label.id.clone(), label.name.clone());
+                self.calls.push((label, block));
+                draft.check_size().map_err(Failure::fatal)?;
+                block
+            }
+        };
+        draft.push_bytes(block, arguments);
+        if let Some(extra) = &fragment.extra_content {
+            draft.sign(block, json!({ "extra_content": extra }).to_string());
+        }
+        Ok(())
+    }
+
+    /// The latest of the calls that agree most with `label`. An id counts for more than an index.
+    fn nearest(&self, label: &Label) -> Option<usize> {
+        let agreement = |known: &Label| {
+            (!label.id.is_empty() && label.id == known.id, label.index.is_some() && label.index == known.index)
+        };
+        (0..self.calls.len()).max_by_key(|&at| agreement(&self.calls[at].0))
+    }
+}
+
+impl Label {
+    /// Whether a server sends a whole call again, which must not run twice.
+    fn repeats(&self, known: &Self, arguments: &[u8], so_far: &str) -> bool {
+        let same_call = !self.id.is_empty() && (&self.id, self.index) == (&known.id, known.index);
+        same_call && arguments == so_far.as_bytes() && is_whole(arguments)
+    }
+
+    /// Whether a fragment with this label and `arguments` starts a call, and does not go on with `known`.
+    fn starts_after(&self, known: &Self, arguments: &[u8], so_far: &str) -> bool {
+        let new_id = !self.id.is_empty() && !known.id.is_empty() && self.id != known.id;
+        let new_index = self.index.is_some() && known.index.is_some() && self.index != known.index;
+        let opens = arguments.is_empty() || arguments.trim_ascii_start().starts_with(b"{");
+        if self.name.is_empty() || known.name.is_empty() {
+            opens && new_id && new_index && (arguments.is_empty() || is_whole(so_far.as_bytes()))
+        } else if self.name != known.name {
+            // What is left is a name that comes in pieces.
+            new_index || !self.id.is_empty() || known.id.is_empty() || !so_far.is_empty()
+        } else if !opens || new_index {
+            opens
+        } else if is_whole(so_far.as_bytes()) {
+            new_id || !arguments.is_empty()
+        } else {
+            new_id && (arguments.is_empty() || so_far.is_empty() && is_whole(arguments))
+        }
+    }
+
+    /// Takes the id or the name that a later fragment brings, and tells whether there was any.
+    fn learn(&mut self, later: Self) -> bool {
+        let (brings_id, brings_name) =
+            (self.id.is_empty() && !later.id.is_empty(), !later.name.is_empty() && later.name != self.name);
+        if brings_id {
+            self.id = later.id;
+        }
+        if brings_name {
+            self.name += &later.name;
+        }
+        brings_id || brings_name
+    }
+}
+
+fn is_whole(arguments: &[u8]) -> bool {
+    arguments.trim_ascii_end().ends_with(b"}") && serde_json::from_slice::<IgnoredAny>(arguments).is_ok()
+}

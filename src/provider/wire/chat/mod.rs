@@ -1,0 +1,6 @@
+//! OpenAI's Chat Completions, as the many servers that copy it speak it.
+
+mod decode;
+mod encode;
+
+pub(super) use self::{decode::Decode, encode::Encode};

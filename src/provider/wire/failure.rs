@@ -1,0 +1,176 @@
+//! What a provider's error means: whether to try again and when, or whether to compact.
+//!
+//! The status and the error's codes decide. Prose is read only for context overflow, which most providers give no
+//! code, and for a delay.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp, fmt::rfc2822::DateTimeParser};
+use reqwest::header::HeaderMap;
+use serde_json::Value;
+
+use crate::{error::Code, provider::complete::Advice};
+
+const QUOTA_CODES: [&str; 5] =
+    ["insufficient_quota", "billing_error", "billing_hard_limit_reached", "billing_not_active", "insufficient_balance"];
+const RATE_LIMIT_CODES: [&str; 4] =
+    ["rate_limit_exceeded", "rate_limit_error", "resource_exhausted", "too_many_requests"];
+const TEMPORARY_CODES: [&str; 9] = [
+    "overloaded_error",
+    "api_error",
+    "timeout_error",
+    "server_error",
+    "internal_error",
+    "internal_server_error",
+    "server_is_overloaded",
+    "service_unavailable",
+    "unavailable",
+];
+const OVERFLOW_CODES: [&str; 4] =
+    ["context_length_exceeded", "exceed_context_size_error", "request_too_large", "model_context_window_exceeded"];
+const OVERFLOW_WORDS: [&str; 12] = [
+    "context length",
+    "context window",
+    "context size",
+    "prompt is too long",
+    "prompt too long",
+    "input is too long",
+    "maximum prompt length",
+    "input token count",
+    "maximum allowed input length",
+    "reduce the length of the messages",
+    "exceeded model token limit",
+    "range of input length",
+];
+
+/// A failed attempt. The endpoint makes an error of it, with secrets taken out.
+#[derive(Debug)]
+pub struct Failure {
+    pub code: Code,
+    /// Completes "Provider x ...".
+    pub what: String,
+    /// The provider's own words.
+    pub said: String,
+    /// All that it answered.
+    pub body: String,
+    pub status: Option<u16>,
+    pub retryable: bool,
+    pub advice: Advice,
+}
+
+impl Failure {
+    pub fn fatal(what: impl Into<String>) -> Self {
+        Self {
+            code: Code::ProviderError,
+            what: what.into(),
+            said: String::new(),
+            body: String::new(),
+            status: None,
+            retryable: false,
+            advice: Advice::BackOff,
+        }
+    }
+
+    pub fn temporary(what: impl Into<String>) -> Self {
+        Self { retryable: true, ..Self::fatal(what) }
+    }
+
+    /// A reply that ended for a `reason` that is no success.
+    pub fn stopped(reason: &str, retryable: bool) -> Self {
+        Self { said: reason.into(), retryable, ..Self::fatal("stopped its reply:") }
+    }
+
+    pub fn in_stream(data: &[u8]) -> Self {
+        Self::reported("reported an error:".into(), None, data)
+    }
+
+    pub fn not_a_stream(body: &[u8]) -> Self {
+        if serde_json::from_slice::<Value>(body)
+            .is_ok_and(|json| !json["error"].is_null() || !json[0]["error"].is_null())
+        {
+            return Self::in_stream(body);
+        }
+        Self::reported("did not answer with an event stream. Check the base URL. It sent:".into(), None, body)
+    }
+
+    pub fn from_response(status: u16, headers: &HeaderMap, body: &[u8]) -> Self {
+        let mut failure = Self::reported(format!("answered {status}:"), Some(status), body);
+        let header = |name| Some(headers.get(name)?.to_str().ok()?.trim());
+        let asked = header("retry-after-ms").and_then(|ms| seconds(ms.parse::<f64>().ok()? / 1000.0));
+        if let Some(delay) = asked.or_else(|| retry_after(header("retry-after")?)) {
+            failure.advice = Advice::After(delay);
+        }
+        failure.retryable &= header("x-should-retry") != Some("false");
+        failure
+    }
+
+    fn reported(what: String, status: Option<u16>, body: &[u8]) -> Self {
+        let body = String::from_utf8_lossy(body).into_owned();
+        let json: Value = serde_json::from_str(&body).unwrap_or_default();
+        let outer = json.get(0).unwrap_or(&json);
+        let nested = ["/error", "/response/error", "/choices/0/error"].map(|at| outer.pointer(at));
+        let error = nested.into_iter().flatten().find(|error| !error.is_null()).unwrap_or(outer);
+        let said = words(error).or_else(|| words(outer)).unwrap_or_else(|| page_title(&body).unwrap_or(&body).into());
+
+        let codes = ["code", "type", "status"].map(|name| error[name].as_str().unwrap_or_default().to_lowercase());
+        let has_code = |known: &[&str]| codes.iter().any(|code| known.contains(&code.as_str()));
+        let numeric_code = error["code"].as_u64().or_else(|| codes[0].parse().ok());
+        let status = status.or(numeric_code.filter(|code| (400..600).contains(code)).map(|code| code as u16));
+        // Gemini words a spent daily quota like a rate limit, and only the quota's id tells them apart.
+        let quota = status == Some(402) || has_code(&QUOTA_CODES) || body.contains("PerDay");
+        let rate_limit = status == Some(429) || has_code(&RATE_LIMIT_CODES);
+        let lowercase = said.to_lowercase();
+        let too_long =
+            status == Some(413) || has_code(&OVERFLOW_CODES) || OVERFLOW_WORDS.iter().any(|w| lowercase.contains(w));
+        let overflow = too_long && !quota && !rate_limit && !matches!(status, Some(401 | 403));
+        let temporary = match status {
+            Some(status) => matches!(status, 408 | 409 | 429 | 500 | 502..=504 | 506..),
+            None => rate_limit || has_code(&TEMPORARY_CODES),
+        };
+        Self {
+            code: if overflow { Code::ContextBudgetExceeded } else { Code::ProviderError },
+            retryable: temporary && !quota && !overflow,
+            advice: delay_in(error, &lowercase).map_or(Advice::BackOff, Advice::After),
+            what,
+            said,
+            body,
+            status,
+        }
+    }
+}
+
+/// An error object's message. OpenRouter keeps that of the provider behind it apart.
+fn words(error: &Value) -> Option<String> {
+    let message = [error, &error["message"], &error["detail"]].into_iter().find_map(Value::as_str)?;
+    Some(error["metadata"]["raw"].as_str().map_or_else(|| message.into(), |raw| format!("{message}: {raw}")))
+}
+
+fn page_title(page: &str) -> Option<&str> {
+    Some(page.split_once("<title>")?.1.split_once("</title>")?.0)
+}
+
+fn seconds(seconds: f64) -> Option<Duration> {
+    Duration::try_from_secs_f64(seconds).ok()
+}
+
+/// Seconds, or a date.
+fn retry_after(value: &str) -> Option<Duration> {
+    if let Ok(number) = value.parse() {
+        return seconds(number);
+    }
+    let date = DateTimeParser::new().parse_timestamp(value).ok()?;
+    Some(date.duration_since(Timestamp::now()).try_into().unwrap_or_default())
+}
+
+/// The delay in a field of `error`, or in its `message`, as in "try again in 1m2.5s" or "retry after 3 seconds".
+fn delay_in(error: &Value, message: &str) -> Option<Duration> {
+    let duration = |text: &str| text.trim_end_matches(['.', ',', ')']).parse::<SignedDuration>().ok()?.try_into().ok();
+    let in_details = || error["details"].as_array()?.iter().find_map(|detail| duration(detail["retryDelay"].as_str()?));
+    let in_prose = || {
+        let leads = ["try again in ", "retry in ", "retry after "];
+        let mut words = leads.iter().find_map(|lead| message.split_once(lead))?.1.split_whitespace();
+        let first = words.next()?;
+        duration(first).or_else(|| duration(&format!("{first} {}", words.next()?)))
+    };
+    error["retry_after"].as_f64().and_then(seconds).or_else(in_details).or_else(in_prose)
+}

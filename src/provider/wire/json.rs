@@ -1,0 +1,145 @@
+//! JSON at the pace of a stream: written straight into the body, and read without copying.
+
+use std::{borrow::Cow, fmt, ops::Deref};
+
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{SeqAccess, Visitor},
+};
+use serde_json::Value;
+
+use super::failure::Failure;
+use crate::{message::Usage, provider::mend::Mender};
+
+/// A request in the making.
+#[derive(Clone, Default)]
+pub struct Out(pub Vec<u8>);
+
+impl Out {
+    /// Appends `json` as it is, so it must not come from outside.
+    pub fn raw(&mut self, json: &str) -> &mut Self {
+        self.0.extend_from_slice(json.as_bytes());
+        self
+    }
+
+    pub fn json(&mut self, value: &(impl Serialize + ?Sized)) -> &mut Self {
+        crate::json::write(&mut self.0, value);
+        self
+    }
+
+    /// Appends a field to an object that already has one, unless there is no value.
+    pub fn field(&mut self, name: &str, value: Option<impl Serialize>) -> &mut Self {
+        match value {
+            Some(value) => self.raw(",").json(name).raw(":").json(&value),
+            None => self,
+        }
+    }
+
+    pub fn array<T>(&mut self, items: impl IntoIterator<Item = T>, mut write: impl FnMut(&mut Self, T)) -> &mut Self {
+        self.raw("[");
+        for (index, item) in items.into_iter().enumerate() {
+            write(self.raw(if index == 0 { "" } else { "," }), item);
+        }
+        self.raw("]")
+    }
+}
+
+pub fn parse<'a, T: Deserialize<'a>>(data: &'a [u8]) -> Result<T, Failure> {
+    serde_json::from_slice(data)
+        .map_err(|error| Failure::temporary(format!("sent an event that can't be read: {error}.")))
+}
+
+/// A string that may hold part of a character, or an array of parts. `null` reads as empty.
+#[derive(Default)]
+pub struct Text<'a> {
+    bytes: Cow<'a, [u8]>,
+    pub parts: Vec<TextPart<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct TextPart<'a> {
+    #[serde(borrow, alias = "refusal")]
+    pub text: Text<'a>,
+    #[serde(borrow)]
+    pub thinking: Text<'a>,
+}
+
+impl Text<'_> {
+    /// The string, or the texts of the parts joined by `separator`.
+    pub fn joined(&self, separator: &str) -> String {
+        let mut mender = Mender::default();
+        let parts: Vec<_> = self.parts.iter().map(|part| part.text.joined(separator)).collect();
+        mender.mend(self).into_owned() + mender.finish() + &parts.join(separator)
+    }
+
+    pub fn string(&self) -> String {
+        self.joined("")
+    }
+}
+
+impl Deref for Text<'_> {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_option(TextVisitor)
+    }
+}
+
+struct TextVisitor;
+
+impl<'de> Visitor<'de> for TextVisitor {
+    type Value = Text<'de>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a string or an array of parts")
+    }
+
+    fn visit_none<E>(self) -> Result<Self::Value, E> {
+        Ok(Text::default())
+    }
+
+    fn visit_some<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
+        deserializer.deserialize_bytes(self)
+    }
+
+    fn visit_borrowed_bytes<E>(self, bytes: &'de [u8]) -> Result<Self::Value, E> {
+        Ok(Text { bytes: bytes.into(), parts: Vec::new() })
+    }
+
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Self::Value, E> {
+        Ok(Text { bytes: bytes.to_vec().into(), parts: Vec::new() })
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+        let parts = std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>()?;
+        Ok(Text { bytes: Cow::default(), parts })
+    }
+}
+
+/// The largest of the counts at `pointers` in `usage`.
+pub fn count(usage: &Value, pointers: &[&str]) -> u64 {
+    pointers.iter().filter_map(|pointer| usage.pointer(pointer)?.as_f64()).fold(0.0, f64::max) as u64
+}
+
+/// Takes in a report of usage in either of OpenAI's shapes, in which input includes the cached tokens. Reports may
+/// come in parts or as running totals.
+pub fn add_openai_usage(usage: &mut Usage, report: &Value) {
+    let known_prompt = usage.input + usage.cache_read + usage.cache_write;
+    let prompt = count(report, &["/prompt_tokens", "/input_tokens"]).max(known_prompt);
+    let read =
+        ["/prompt_tokens_details/cached_tokens", "/input_tokens_details/cached_tokens", "/prompt_cache_hit_tokens"];
+    let written = ["/prompt_tokens_details/cache_write_tokens", "/input_tokens_details/cache_write_tokens"];
+    usage.cache_read = count(report, &read).max(usage.cache_read).min(prompt);
+    usage.cache_write = count(report, &written).max(usage.cache_write).min(prompt - usage.cache_read);
+    usage.input = prompt - usage.cache_read - usage.cache_write;
+    // Gemini and xAI bill reasoning, but count it only in the total.
+    let rest_of_total = if prompt > 0 { count(report, &["/total_tokens"]).saturating_sub(prompt) } else { 0 };
+    usage.output = count(report, &["/completion_tokens", "/output_tokens"]).max(rest_of_total).max(usage.output);
+}

@@ -1,0 +1,106 @@
+//! Requests for Responses.
+
+use serde_json::{Value, json};
+
+use crate::{
+    message::Effort,
+    provider::{
+        Request,
+        wire::{
+            Encoder, Target, effort_name,
+            json::Out,
+            turn::{Input, Output, Part, Piece, data_url, read_signature, text_of},
+        },
+    },
+};
+
+/// OpenAI refuses a lower cap.
+const MIN_OUTPUT_TOKENS: u64 = 16;
+
+pub struct Encode;
+
+impl Encoder for Encode {
+    fn head(&self, out: &mut Out, request: &Request, target: &Target) {
+        let effort = target.effort(request);
+        let summary = effort != Effort::Off && target.dialect.reasoning_summary != Some(false);
+        let reasoning = effort_name(effort)
+            .map(|name| if summary { json!({ "effort": name, "summary": "auto" }) } else { json!({ "effort": name }) });
+        out.raw(r#","store":false"#)
+            .field("max_output_tokens", Some(target.max_tokens(request).max(MIN_OUTPUT_TOKENS)))
+            .field("temperature", target.temperature(request))
+            .field("prompt_cache_key", target.cache_key(request))
+            .field("reasoning", reasoning)
+            .field(
+                "include",
+                (target.dialect.encrypted_reasoning != Some(false)).then_some(["reasoning.encrypted_content"]),
+            );
+        if !request.tools.is_empty() {
+            // Left out, `strict` is on, and then every optional argument would be required.
+            out.raw(r#","tools":"#).array(request.tools.iter(), |out, tool| {
+                out.raw(r#"{"type":"function","name":"#).json(&tool.name).field("description", Some(&tool.description));
+                out.field("parameters", Some(&tool.parameters)).raw(r#","strict":false}"#);
+            });
+        }
+        out.field("instructions", Some(&request.system_prompt).filter(|prompt| !prompt.trim().is_empty()));
+        out.raw(r#","input":["#);
+    }
+
+    fn input(&self, out: &mut Out, input: &Input<'_>, _: &Target) {
+        for result in &input.results {
+            out.raw(r#",{"type":"function_call_output","call_id":"#).json(result.id);
+            content(out.raw(r#","output":"#), &result.parts);
+        }
+        for parts in &input.prompts {
+            content(out.raw(r#",{"role":"user","content":"#), parts);
+        }
+    }
+
+    fn output(&self, out: &mut Out, output: &Output<'_>, _: &Target) {
+        // The server checks that an item with an id comes with the reasoning before it, and the reverse. So ids go
+        // only behind reasoning, and reasoning only with its encrypted content, since the server has stored none.
+        let mut follows_reasoning = false;
+        for piece in &output.pieces {
+            match piece {
+                Piece::Thinking { signature, .. } => {
+                    let item = read_signature::<Value>(*signature).filter(|item| item["encrypted_content"].is_string());
+                    follows_reasoning = item.inspect(|item| _ = out.raw(",").json(item)).is_some();
+                }
+                Piece::Text { text, signature } => {
+                    let item = read_signature::<Value>(*signature).unwrap_or_default();
+                    out.raw(r#",{"type":"message","role":"assistant""#).field("phase", item["phase"].as_str());
+                    match item["id"].as_str().filter(|_| follows_reasoning) {
+                        Some(id) => {
+                            out.field("id", Some(id)).raw(r#","status":"completed","content":[{"type":"output_text","#);
+                            out.raw(r#""annotations":[],"text":"#).json(text).raw("}]}")
+                        }
+                        None => out.field("content", Some(text)).raw("}"),
+                    };
+                }
+                Piece::Call(call) => {
+                    let item = read_signature::<Value>(call.signature).unwrap_or_default();
+                    out.raw(r#",{"type":"function_call","call_id":"#).json(&call.id);
+                    out.field("id", item["id"].as_str().filter(|_| follows_reasoning)).field("name", Some(&call.name));
+                    out.field("arguments", Some(crate::json::to_string(call.arguments))).raw("}");
+                }
+            }
+        }
+    }
+}
+
+/// Ends an item with its content: a plain string wherever that will do.
+fn content(out: &mut Out, parts: &[Part<'_>]) {
+    if parts.iter().any(Part::is_image) {
+        out.array(parts, |out, part| {
+            match part {
+                Part::Text(text) => out.raw(r#"{"type":"input_text","text":"#).json(text),
+                Part::Image { media_type, data } => {
+                    out.raw(r#"{"type":"input_image","detail":"auto","image_url":"#).json(&data_url(media_type, data))
+                }
+            }
+            .raw("}");
+        });
+    } else {
+        out.json(&text_of(parts));
+    }
+    out.raw("}");
+}
