@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use ts_rs::TS;
 
 use crate::{
-    message::{Block, Message, UserContent},
+    message::{Block, Message, ToolCall, ToolResultMessage, UserContent, now},
     preset::Preset,
 };
 
@@ -24,6 +24,9 @@ pub trait Sink: Send + Sync {
 
     /// Wakes the reader, and waits while it is too far behind: a slow listener slows the source.
     async fn flush(&self);
+
+    /// Waits until the reader has handled every event so far, so that what its listeners did about them counts.
+    async fn caught_up(&self) {}
 }
 
 pub type Events = Arc<dyn Sink>;
@@ -142,6 +145,17 @@ impl ToolOutput {
 
     pub fn error(text: impl Into<String>) -> Self {
         Self { is_error: true, ..Self::text(text) }
+    }
+
+    /// The message that gives this as the result of `call`.
+    pub fn answering(self, call: &ToolCall) -> Message {
+        Message::ToolResult(ToolResultMessage {
+            tool_call_id: call.id.clone(),
+            tool_name: call.name.clone(),
+            content: self.content,
+            is_error: self.is_error,
+            timestamp: now(),
+        })
     }
 }
 

@@ -1,6 +1,6 @@
 //! JSON in and out, with errors that name the field at fault.
 
-use std::path::Path;
+use std::{borrow::Cow, path::Path};
 
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -22,7 +22,8 @@ pub fn parse_file<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
 }
 
 fn deserialize<T: DeserializeOwned>(json: &str) -> Result<T, (String, serde_json::Error)> {
-    let mut reader = serde_json::Deserializer::from_str(json);
+    let json = mend_surrogates(json);
+    let mut reader = serde_json::Deserializer::from_str(&json);
     let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
         let in_field = error.inner().is_data() && error.path().iter().len() > 0;
         (if in_field { format!("{}: ", error.path()) } else { String::new() }, error.into_inner())
@@ -43,4 +44,35 @@ pub fn write(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
 
 pub fn to_string(value: &(impl Serialize + ?Sized)) -> String {
     serde_json::to_string(value).unwrap_or_else(|_| "null".into())
+}
+
+/// `json` with each escape of half a character replaced by U+FFFD. JavaScript writes such escapes for a string
+/// that was cut in the middle of a character; no Rust string and no provider takes them.
+pub fn mend_surrogates(json: &str) -> Cow<'_, str> {
+    let unit = |at: usize| u16::from_str_radix(json.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
+    let mut mended = Cow::Borrowed(json);
+    let mut next = 0;
+    for at in memchr::memchr_iter(b'\\', json.as_bytes()) {
+        if at < next {
+            continue;
+        }
+        next = at + 2;
+        match unit(at) {
+            Some(0xD800..=0xDBFF) if matches!(unit(at + 6), Some(0xDC00..=0xDFFF)) => next = at + 12,
+            Some(0xD800..=0xDFFF) => mended.to_mut().replace_range(at..at + 6, "\\ufffd"),
+            _ => {}
+        }
+    }
+    mended
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_lone_surrogates_are_mended() {
+        let json = r#""\ud83d\ude00 \ud83d \\ud83d \ude00\ud83d""#;
+        assert_eq!(parse::<String>("text", json).unwrap(), "😀 \u{fffd} \\ud83d \u{fffd}\u{fffd}");
+    }
 }

@@ -3,6 +3,14 @@
 //! `node`, `session`, `agent`, `context`, `tool`, `permission`, `sandbox`, `provider`, `store`, and then the
 //! leaves. Commands go down and events come up.
 
+pub mod node;
+
+pub mod session;
+
+pub mod agent;
+
+pub mod context;
+
 pub mod tool;
 
 pub mod permission;
@@ -11,11 +19,15 @@ pub mod sandbox;
 
 pub mod provider;
 
+pub mod store;
+
 pub mod env;
 pub mod error;
 pub mod event;
+pub mod files;
 pub mod json;
 pub mod message;
 pub mod preset;
+pub mod settings;
 pub mod task;
 pub mod text;

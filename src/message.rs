@@ -6,6 +6,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use ts_rs::TS;
 
+use crate::json;
+
+/// What the role, ids and markers around a message or a call weigh.
+const FRAME_WEIGHT: u64 = 48;
+/// Providers scale an image down, so that its cost has little to do with its size.
+const IMAGE_WEIGHT: u64 = 6_000;
+
 /// Milliseconds since the Unix epoch.
 pub fn now() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64)
@@ -208,6 +215,19 @@ impl Message {
         }
     }
 
+    /// Roughly what it adds to a request, in bytes of text.
+    pub fn weight(&self) -> u64 {
+        let blocks = match self {
+            Self::User(UserMessage { content: UserContent::Text(text), .. }) => {
+                return FRAME_WEIGHT + text.len() as u64;
+            }
+            Self::User(UserMessage { content: UserContent::Blocks(blocks), .. }) => blocks,
+            Self::Assistant(message) => &message.content,
+            Self::ToolResult(message) => &message.content,
+        };
+        FRAME_WEIGHT + blocks.iter().map(Block::weight).sum::<u64>()
+    }
+
     /// The text blocks, joined.
     pub fn text(&self) -> String {
         match self {
@@ -254,6 +274,14 @@ impl AssistantMessage {
 }
 
 impl Block {
+    fn weight(&self) -> u64 {
+        match self {
+            Self::Text { text, .. } | Self::Thinking { thinking: text, .. } => text.len() as u64,
+            Self::Image { .. } => IMAGE_WEIGHT,
+            Self::ToolCall(call) => FRAME_WEIGHT + (call.name.len() + json::to_string(&call.arguments).len()) as u64,
+        }
+    }
+
     pub fn text(text: impl Into<String>) -> Self {
         Self::Text { text: text.into(), text_signature: None }
     }

@@ -7,6 +7,8 @@ mod edit;
 pub mod file;
 pub mod limit;
 mod read;
+mod schema;
+mod set;
 mod write;
 
 use std::sync::Arc;
@@ -15,6 +17,10 @@ use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+pub use self::{
+    schema::Schema,
+    set::{CheckedTool, MAX_NAME_LENGTH, Toolset},
+};
 use crate::{
     error::{Error, Result},
     event::ToolOutput,

@@ -1,0 +1,48 @@
+// Puts a session's requests for approval to the host's handler.
+
+import { encode, expectFunction, native } from "./boundary";
+import type { Conversation } from "./generated/addon";
+import type { ApprovalDecision, ApprovalRequest, ApprovalResponse } from "./generated/wire";
+import type { Maybe } from "./hooks";
+
+/** Returns a decision, or nothing and calls `respondToApproval` later. If it throws, the answer is no. */
+export type ApprovalHandler = (request: ApprovalRequest) => Maybe<ApprovalDecision>;
+
+export class Approvals {
+  /** The last one is asked. */
+  #entries: { handler: ApprovalHandler }[] = [];
+
+  constructor(
+    private readonly conversation: Conversation,
+    private readonly report: (failure: unknown) => void,
+  ) {}
+
+  register(handler: ApprovalHandler): () => void {
+    const entry = { handler: expectFunction("handler", handler) };
+    this.#set([...this.#entries, entry]);
+    return () => this.#set(this.#entries.filter((other) => other !== entry));
+  }
+
+  respond(response: ApprovalResponse): boolean {
+    return native(() => this.conversation.respondToApproval(encode(response)));
+  }
+
+  async ask(request: ApprovalRequest): Promise<void> {
+    const { sessionId, requestId } = request;
+    try {
+      const decision = await this.#entries.at(-1)?.handler(request);
+      // Anything else is the leftover value of an arrow function. A boolean is a mistake, which Rust names.
+      if (typeof decision === "string" || typeof decision === "boolean") {
+        this.respond({ sessionId, requestId, decision });
+      }
+    } catch (failure) {
+      this.report(failure);
+      this.respond({ sessionId, requestId, decision: "rejected" });
+    }
+  }
+
+  #set(entries: { handler: ApprovalHandler }[]): void {
+    this.#entries = entries;
+    this.conversation.setApprovalHandler(entries.length > 0);
+  }
+}

@@ -1,0 +1,66 @@
+// Values into the addon, and its answers and errors out of it.
+
+import { errorFrom, invalid, LoopError, messageOf } from "./errors";
+
+/** What JSON would drop or turn into null is refused here; Rust checks all the rest. */
+function refuseLossy(name: string, value: unknown): unknown {
+  const type = typeof value;
+  const lossy = type === "function" || type === "symbol" || type === "bigint" || value instanceof Promise;
+  if (lossy || value instanceof Map || value instanceof Set || (type === "number" && !Number.isFinite(value))) {
+    const found = type === "number" ? value : `a ${type === "object" ? (value as object).constructor.name : type}`;
+    throw invalid(`Invalid ${name || "argument"}: ${found} can't be used here.`);
+  }
+  return value;
+}
+
+export function encode(value: unknown): string {
+  return native(() => JSON.stringify(value, refuseLossy) ?? "null");
+}
+
+/** Runs a call to the addon, and makes a `LoopError` of what it throws. */
+export function native<T>(call: () => T): T {
+  try {
+    return call();
+  } catch (thrown) {
+    if (thrown instanceof LoopError) throw thrown;
+    const message = messageOf(thrown);
+    if (message.startsWith('{"code":')) throw errorFrom(JSON.parse(message));
+    throw new LoopError(thrown instanceof TypeError ? "INVALID_ARGUMENT" : "INTERNAL", message, { cause: thrown });
+  }
+}
+
+/** The same, for a call that gives JSON. */
+export function query<T>(call: () => string): T {
+  return JSON.parse(native(call));
+}
+
+/** The environment to hand to Rust. */
+export function environment(env: unknown): unknown {
+  return env === undefined ? { ...process.env } : env;
+}
+
+export function expectObject<T>(name: string, value: T): T & object {
+  if (typeof value !== "object" || value === null || Array.isArray(value)) {
+    throw invalid(`Invalid ${name}: it must be an object.`);
+  }
+  return value;
+}
+
+export function expectFunction<T>(name: string, value: T): T {
+  if (typeof value !== "function") throw invalid(`Invalid ${name}: it must be a function.`);
+  return value;
+}
+
+/** `value` must be undefined, or made by `Class`. */
+export function expectInstance<T>(name: string, value: T, Class: { name: string; prototype: object }): T {
+  if (value !== undefined && !Object.prototype.isPrototypeOf.call(Class.prototype, value as object)) {
+    throw invalid(`Invalid ${name}: it must be an instance of ${Class.name}.`);
+  }
+  return value;
+}
+
+/** For options that JavaScript consumes whole: `rest` is what is left of them. */
+export function expectNoMore(rest: object): void {
+  const [name] = Object.entries(rest).find(([, value]) => value !== undefined) ?? [];
+  if (name !== undefined) throw invalid(`Invalid option: unknown field \`${name}\`.`);
+}

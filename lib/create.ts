@@ -1,0 +1,91 @@
+// The ways to make a session.
+
+import { addon } from "./addon";
+import type { ApprovalHandler } from "./approvals";
+import { encode, environment, expectFunction, expectInstance, expectObject } from "./boundary";
+import { invalid } from "./errors";
+import type { SessionOptions, Wiring } from "./generated/wire";
+import { type Hooks, present } from "./hooks";
+import { Host } from "./host";
+import { ModelRuntime } from "./models";
+import { operation, port, register } from "./port";
+import { AgentSession, type OutputSchema, type PromptOptions, type ResultOf } from "./session";
+import { SessionManager } from "./session-manager";
+import { SettingsManager } from "./settings";
+import { declare, type Tool } from "./tools";
+import type { PromptContent, SessionListener } from "./types";
+
+/** The options of `createAgentSession`. */
+export type AgentSessionOptions = SessionOptions & {
+  /** Default: the catalog's providers, configured by the `LOOP_*` variables. */
+  modelRuntime?: ModelRuntime;
+  /** Default: `settings.json` in the agent folder. */
+  settingsManager?: SettingsManager;
+  /** The history to go on from. Default: a new saved session. */
+  sessionManager?: SessionManager;
+  /** Names of built-in tools, and tools of your own. Default: `read bash edit write grep glob ls remember`. */
+  tools?: readonly (string | Tool)[];
+  hooks?: Hooks;
+  /** `false` keeps the session in memory only. Default: a JSONL file. */
+  storage?: false;
+};
+
+/** Opens a session, and takes its lock. */
+export async function createAgentSession(options: AgentSessionOptions = {}): Promise<{ session: AgentSession }> {
+  return { session: await open(options) };
+}
+
+/** With `bare`, the session is the loop alone. */
+export async function open(options: AgentSessionOptions, bare = false): Promise<AgentSession> {
+  expectObject("options", options);
+  const { modelRuntime, settingsManager, sessionManager, tools, hooks = {}, storage, env, ...data } = options;
+  expectInstance("modelRuntime", modelRuntime, ModelRuntime);
+  expectInstance("settingsManager", settingsManager, SettingsManager);
+  expectInstance("sessionManager", sessionManager, SessionManager);
+  if (tools !== undefined && !Array.isArray(tools)) throw invalid("Invalid tools: it must be an array.");
+  if (storage !== undefined && storage !== false) throw invalid("Invalid storage: it must be false.");
+
+  const wiring: Wiring = {
+    tools: tools?.map(declare),
+    hooks: present(hooks),
+    settings: settingsManager && {
+      defaultModel: settingsManager.defaultModel,
+      defaultPermissionPreset: settingsManager.defaultPermissionPreset,
+    },
+    inMemory: storage === false,
+    node: process.execPath,
+    bare,
+  };
+  const own = tools?.filter((tool) => typeof tool !== "string") ?? [];
+  const host = new Host(own, hooks, (receiver) => new addon.Conversation(port(), register(receiver)));
+  const manager = sessionManager ?? new SessionManager(addon.Saved.empty());
+  const settings = encode({ ...data, env: environment(env) });
+  await operation(() => host.conversation.open(settings, encode(wiring), manager.saved, modelRuntime?.models), host);
+  return new AgentSession(host, manager, modelRuntime);
+}
+
+/** The options of `run`. */
+export type RunOptions<Schema = OutputSchema> = AgentSessionOptions &
+  PromptOptions<Schema> & {
+    onEvent?: SessionListener;
+    onApproval?: ApprovalHandler;
+  };
+
+/** Opens a session, runs one prompt, closes it, and gives the result. */
+export async function run<Schema extends OutputSchema = undefined>(
+  prompt: PromptContent,
+  options: RunOptions<Schema> = {},
+): Promise<ResultOf<Schema>> {
+  const { onEvent, onApproval, signal, output, id, ...rest } = expectObject("options", options);
+  if (onEvent !== undefined) expectFunction("onEvent", onEvent);
+  if (onApproval !== undefined) expectFunction("onApproval", onApproval);
+  const session = await open(rest);
+  try {
+    if (onEvent) session.subscribe(onEvent);
+    if (onApproval) session.registerApprovalHandler(onApproval);
+    return await session.prompt(prompt, { signal, output, id });
+  } finally {
+    // If saving fails again, the run's own error says why, and nobody is left to call flush().
+    await session.close().catch(() => session.close({ discard: true }));
+  }
+}

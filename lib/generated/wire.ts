@@ -1,0 +1,782 @@
+// Generated from the Rust source by `npm run types`.
+
+/**
+ * The protocol that a model is reached by.
+ */
+export type Api = "openai-completions" | "openai-responses" | "anthropic-messages" | "host";
+
+/**
+ * The host's answer. `allowed-session` is for MCP and host tools, and covers that tool's later calls too.
+ */
+export type ApprovalDecision = "allowed-once" | "allowed-session" | "rejected";
+
+/**
+ * A question of the host's own.
+ */
+export type ApprovalInput = {
+  toolName: string;
+  toolCallId?: string;
+  reason: string;
+  /**
+   * Default: a `host-tool` operation with no arguments.
+   */
+  operation?: ApprovalOperation;
+};
+
+/**
+ * Exactly what an approval covers.
+ */
+export type ApprovalOperation =
+  | { kind: "file-read"; target: string }
+  | {
+      kind: "file-write";
+      target: string;
+      /**
+       * SHA-256 of the file now; `null` if there is none.
+       */
+      beforeDigest: string | null;
+      /**
+       * SHA-256 of the file afterwards; `null` if it is deleted.
+       */
+      afterDigest: string | null;
+      diff: string;
+    }
+  | { kind: "shell-unrestricted"; command: string; cwd: string }
+  | { kind: "mcp-tool"; server: string; tool: string; arguments: Record<string, unknown> }
+  | { kind: "host-tool"; tool: string; arguments: Record<string, unknown> };
+
+/**
+ * How a request for approval ended.
+ */
+export type ApprovalOutcome =
+  "allowed-once" | "allowed-session" | "rejected" | "cancelled" | "timed-out" | "unavailable";
+
+/**
+ * A question for the host: may this one operation go ahead?
+ */
+export type ApprovalRequest = {
+  requestId: string;
+  sessionId: string;
+  toolName: string;
+  toolCallId: string;
+  reason: string;
+  operation: ApprovalOperation;
+};
+
+/**
+ * The answer to a request for approval.
+ */
+export type ApprovalResponse = { sessionId: string; requestId: string; decision: ApprovalDecision };
+
+/**
+ * The end of a request for approval.
+ */
+export type ApprovalResult = { request: ApprovalRequest; outcome: ApprovalOutcome };
+
+/**
+ * One reply of the model.
+ */
+export type AssistantMessage = {
+  content: Array<ContentBlock>;
+  api: string;
+  provider: string;
+  model: string;
+  usage: Usage;
+  stopReason: StopReason;
+  errorMessage?: string;
+  timestamp: number;
+};
+
+/**
+ * The options of `close`.
+ */
+export type CloseOptions = {
+  /**
+   * Gives up the messages that a failed save left in memory.
+   */
+  discard?: boolean;
+};
+
+/**
+ * A summary that stands in, for the model, for the messages before `firstKeptMessageIndex`.
+ */
+export type Compaction = { summary: string; firstKeptMessageIndex: number };
+
+/**
+ * A piece of a message. Signatures are opaque data that a provider needs back.
+ */
+export type ContentBlock =
+  | { type: "text"; text: string; textSignature?: string }
+  | {
+      type: "image";
+      /**
+       * Base64.
+       */
+      data: string;
+      mimeType: string;
+    }
+  | { type: "thinking"; thinking: string; thinkingSignature?: string; redacted?: boolean }
+  | ({ type: "toolCall" } & ToolCall);
+
+/**
+ * How full the model's context is, in tokens.
+ */
+export type ContextBudget = {
+  contextWindow: number;
+  /**
+   * The estimated size of the next request.
+   */
+  inputTokens: number;
+  /**
+   * The size past which the history is compacted.
+   */
+  inputLimit: number;
+};
+
+export type Control = { type: "call"; id: number; call: HostCall } | { type: "cancel"; id: number };
+
+/**
+ * Dollars spent.
+ */
+export type Cost = { input: number; output: number; cacheRead: number; cacheWrite: number; total: number };
+
+/**
+ * Something that permissions refused.
+ */
+export type Denial = { toolName: string; toolCallId: string; reason: string };
+
+/**
+ * Environment variables. An empty one counts as unset.
+ */
+export type Env = Record<string, string | undefined>;
+
+/**
+ * What went wrong, as a stable name to branch on.
+ */
+export type ErrorCode =
+  | "INVALID_ARGUMENT"
+  | "INVALID_SETTINGS"
+  | "MISSING_CREDENTIALS"
+  | "MODEL_UNAVAILABLE"
+  | "PROVIDER_ERROR"
+  | "CONTEXT_BUDGET_EXCEEDED"
+  | "NOTHING_TO_COMPACT"
+  | "PERMISSION_DENIED"
+  | "SANDBOX_UNAVAILABLE"
+  | "APPROVAL_PENDING"
+  | "SESSION_BUSY"
+  | "SESSION_CLOSED"
+  | "SESSION_LOCKED"
+  | "SESSION_CORRUPT"
+  | "SESSION_NOT_FOUND"
+  | "SESSION_VERSION"
+  | "SAVE_FAILED"
+  | "MAX_TURNS"
+  | "ABORTED"
+  | "INVALID_OUTPUT"
+  | "TOOL_FAILED"
+  | "HOST_ERROR"
+  | "IO_ERROR"
+  | "INTERNAL";
+
+/**
+ * A failure, as it crosses into JavaScript.
+ */
+export type ErrorData = {
+  code: ErrorCode;
+  message: string;
+  /**
+   * The lower-level failure behind this one.
+   */
+  cause?: string;
+  /**
+   * A provider's HTTP status.
+   */
+  status?: number;
+  /**
+   * Whether the same request may succeed later.
+   */
+  retryable: boolean;
+  /**
+   * Names a value that the host's code threw, so that the host gets that very value back as the cause.
+   */
+  thrown?: number;
+};
+
+export type Finished = { result: RunSummary; error: ErrorData | null };
+
+export type HostCall =
+  | { method: "tool"; call: ToolCallInfo }
+  | { method: "beforeToolCall"; call: ToolCallInfo }
+  | { method: "afterToolCall"; call: ToolCallInfo; result: ToolOutput }
+  | { method: "beforeFinish"; text: string }
+  | { method: "checkOutput"; value: unknown }
+  | { method: "stream"; model: Model; request: ModelRequest };
+
+/**
+ * One saved session.
+ */
+export type Location = { path: string } | { keyed: { shelf: Shelf; sessionKey: string } };
+
+/**
+ * One entry of a conversation.
+ */
+export type Message =
+  | ({ role: "user" } & UserMessage)
+  | ({ role: "assistant" } & AssistantMessage)
+  | ({ role: "toolResult" } & ToolResultMessage);
+
+/**
+ * The events about messages. JavaScript makes `message_start`, `message_update` and `message_end` of them.
+ */
+export type MessageEvent =
+  | { type: "draft_start"; message: Message }
+  | { type: "block_start"; index: number; block: ContentBlock }
+  | { type: "block_end"; index: number }
+  | { type: "saved"; message: Message };
+
+/**
+ * A kind of input.
+ */
+export type Modality = "text" | "image";
+
+/**
+ * A model that a runtime can reach. Limits are in tokens.
+ */
+export type Model = {
+  provider: string;
+  id: string;
+  name: string;
+  api: Api;
+  contextWindow: number;
+  maxTokens: number;
+  input: Array<Modality>;
+  reasoning: boolean;
+  /**
+   * `null` where the price is unknown.
+   */
+  cost: ModelPrice | null;
+};
+
+/**
+ * A model from a runtime, or just its name. Limits given here replace the runtime's.
+ */
+export type ModelChoice = { provider: string; id: string; contextWindow?: number; maxTokens?: number };
+
+/**
+ * A model of a provider that you describe yourself. What you leave out gets a cautious value.
+ */
+export type ModelConfig = {
+  id: string;
+  name?: string;
+  contextWindow?: number;
+  maxTokens?: number;
+  input?: Array<Modality>;
+  reasoning?: boolean;
+  cost?: ModelPrice;
+};
+
+/**
+ * How hard a model reasons. `default` leaves it to the provider.
+ */
+export type ModelEffort = "default" | "off" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max";
+
+/**
+ * Dollars per million tokens.
+ */
+export type ModelPrice = { input: number; output: number; cacheRead: number; cacheWrite: number };
+
+/**
+ * Names a model.
+ */
+export type ModelRef = { provider: string; id: string };
+
+/**
+ * What a model is asked.
+ */
+export type ModelRequest = {
+  systemPrompt: string;
+  tools: Array<ToolSpec>;
+  messages: Array<Message>;
+  effort: ModelEffort;
+  /**
+   * The cap on output tokens, where it is to be lower than the model's own.
+   */
+  maxTokens?: number;
+  temperature?: number;
+  /**
+   * The same for all requests of a conversation.
+   */
+  sessionId: string;
+};
+
+/**
+ * The model that a session uses.
+ */
+export type ModelSelection = { provider: string; id: string; effort?: ModelEffort };
+
+export type Opening =
+  | { create: Shelf }
+  | { continueRecent: Shelf }
+  | { open: Location }
+  | { fork: { source: Location; atMessage?: number } };
+
+/**
+ * How much an agent may do without asking.
+ */
+export type PermissionPreset = "read-only" | "workspace-write" | "danger-full-access";
+
+/**
+ * The options of one prompt that are plain data.
+ */
+export type PromptSettings = {
+  /**
+   * Makes the prompt safe to send again: if the session has one with this id, it is continued or its answer
+   * is given back.
+   */
+  id?: string;
+};
+
+export type QueueEdit =
+  | { type: "add"; content: UserContent }
+  | { type: "edit"; id: string; content: UserContent }
+  | { type: "steer"; id: string }
+  | { type: "move"; id: string; beforeId: string | null }
+  | { type: "delete"; id: string };
+
+/**
+ * Input that waits for the running task.
+ */
+export type QueuedInput = {
+  id: string;
+  content: UserContent;
+  /**
+   * Whether it goes in after the current tool batch, and not after the task.
+   */
+  steering: boolean;
+};
+
+/**
+ * A piece of a reply, from a provider that you write.
+ */
+export type ReplyChunk =
+  | { type: "text"; text: string }
+  | { type: "thinking"; thinking: string }
+  | { type: "toolCall"; id?: string; name: string; arguments: Record<string, unknown> }
+  | { type: "usage"; usage: Partial<Usage> }
+  | { type: "length" };
+
+/**
+ * When to try a request again, and when to give up on it.
+ */
+export type RetryOptions = {
+  /**
+   * Default: 4.
+   */
+  maxRetries?: number;
+  /**
+   * How long a provider may stay silent.
+   */
+  idleTimeoutMs?: number;
+};
+
+/**
+ * The events that reach listeners as they are.
+ */
+export type RunEvent =
+  | { type: "tool_execution_start"; toolCallId: string; toolName: string; args: Record<string, unknown> }
+  | {
+      type: "tool_execution_update";
+      toolCallId: string;
+      toolName: string;
+      /**
+       * What the tool printed since the last update.
+       */
+      output: string;
+    }
+  | { type: "tool_execution_end"; toolCallId: string; toolName: string; result: ToolOutput; isError: boolean }
+  | { type: "approval_requested"; request: ApprovalRequest }
+  | { type: "approval_resolved"; result: ApprovalResult }
+  | { type: "retry"; attempt: number; delayMs: number; cause: string }
+  | { type: "context_budget"; contextBudget: ContextBudget }
+  | { type: "compaction"; compaction: Compaction }
+  | { type: "permission_changed"; permissionPreset: PermissionPreset }
+  | { type: "session_title"; title: string }
+  | { type: "queue_changed"; queue: Array<QueuedInput> }
+  | { type: "agent_settled"; outcome: RunOutcome };
+
+/**
+ * How a run ended.
+ */
+export type RunOutcome = "success" | "error" | "cancelled";
+
+/**
+ * What a run came to.
+ */
+export type RunSummary = {
+  /**
+   * The text of the last reply.
+   */
+  text: string;
+  /**
+   * All that the run used, compaction and delegates included.
+   */
+  usage: Usage;
+  /**
+   * The number of replies.
+   */
+  turns: number;
+  stopReason: StopReason;
+  /**
+   * What permissions refused.
+   */
+  denied: Array<Denial>;
+};
+
+/**
+ * Each option overrides its `LOOP_*` variable.
+ */
+export type RuntimeOptions = {
+  provider?: string;
+  modelId?: string;
+  baseUrl?: string;
+  apiKey?: string;
+  /**
+   * Stands in for `process.env`.
+   */
+  env?: Env;
+};
+
+/**
+ * Widens or narrows what the restricted presets allow. Relative paths start at the workspace.
+ */
+export type SandboxOptions = {
+  /**
+   * More folders to read and, in `workspace-write`, to write.
+   */
+  writableRoots?: Array<string>;
+  /**
+   * More folders to read.
+   */
+  readableRoots?: Array<string>;
+  /**
+   * Files and folders to hide.
+   */
+  denyRead?: Array<string>;
+  /**
+   * Lets commands use the network.
+   */
+  network?: boolean;
+  /**
+   * More variables for commands.
+   */
+  env?: Record<string, string>;
+};
+
+/**
+ * A session's header, with later records applied. Times are ISO 8601.
+ */
+export type SessionHeader = {
+  format: "loop-session";
+  version: number;
+  id: string;
+  cwd: string;
+  createdAt: string;
+  /**
+   * When the last message was added.
+   */
+  updatedAt: string;
+  permissionPreset?: PermissionPreset;
+  model?: ModelSelection;
+  sessionKey?: string;
+  title?: string;
+  pinnedAt?: string;
+  unread: boolean;
+};
+
+/**
+ * A session in a listing.
+ */
+export type SessionInfo = {
+  /**
+   * The file; for a session in a database, its id.
+   */
+  path: string;
+  messageCount: number;
+  userMessageCount: number;
+  format: "loop-session";
+  version: number;
+  id: string;
+  cwd: string;
+  createdAt: string;
+  /**
+   * When the last message was added.
+   */
+  updatedAt: string;
+  permissionPreset?: PermissionPreset;
+  model?: ModelSelection;
+  sessionKey?: string;
+  title?: string;
+  pinnedAt?: string;
+  unread: boolean;
+};
+
+/**
+ * The options of a session that are plain data.
+ */
+export type SessionOptions = {
+  /**
+   * The workspace. Default: that of `sessionManager`, else the process's folder.
+   */
+  cwd?: string;
+  /**
+   * Where settings and sessions are. Default: `LOOP_DATA_DIR`, else `~/.loop`.
+   */
+  agentDir?: string;
+  /**
+   * Stands in for `process.env`.
+   */
+  env?: Env;
+  /**
+   * Default: the session's saved model, then the environment's, then that of the settings.
+   */
+  model?: ModelChoice;
+  /**
+   * Default: the session's saved preset, then that of the settings, then `read-only`.
+   */
+  permissionPreset?: PermissionPreset;
+  /**
+   * Replaces the base text of the system prompt.
+   */
+  systemPrompt?: string;
+  /**
+   * Leaves out `AGENTS.md` and its kin.
+   */
+  noContextFiles?: boolean;
+  /**
+   * The most requests in one run. Default: 200.
+   */
+  maxTurns?: number;
+  /**
+   * Keeps reads to the workspace. Default: `true`.
+   */
+  workspace?: boolean;
+  sandbox?: SandboxOptions;
+  effort?: ModelEffort;
+  /**
+   * The cap on the tokens of one reply. Default: the model's.
+   */
+  maxTokens?: number;
+  temperature?: number;
+  retry?: RetryOptions;
+  /**
+   * Sends only this many of the last turns. The session keeps them all.
+   */
+  maxHistoryTurns?: number;
+  /**
+   * Names a conversation of this workspace, which is created or resumed by that name.
+   */
+  sessionKey?: string;
+  title?: TitleOptions;
+  /**
+   * Opens the session even if its model can't be reached, so that you can read it or call `setModel`.
+   */
+  allowUnavailableModel?: boolean;
+};
+
+/**
+ * A session at one moment, less its messages.
+ */
+export type SessionStatus = {
+  model: Model;
+  effort: ModelEffort;
+  isRunning: boolean;
+  /**
+   * How the last run ended.
+   */
+  outcome?: RunOutcome;
+  /**
+   * The message of the last run's error.
+   */
+  error?: string;
+  /**
+   * Whether a save failed, and waits for `flush()`.
+   */
+  hasPendingSave: boolean;
+  permissionPreset: PermissionPreset;
+  pendingApprovals: Array<ApprovalRequest>;
+  title?: string;
+  queue: Array<QueuedInput>;
+  /**
+   * Whether the last run stopped before the model was done.
+   */
+  canResume: boolean;
+  /**
+   * As of the last request.
+   */
+  contextBudget?: ContextBudget;
+};
+
+/**
+ * The options of `setModel`.
+ */
+export type SetModelOptions = {
+  /**
+   * Default: the session's, if the model takes it.
+   */
+  effort?: ModelEffort;
+};
+
+/**
+ * The defaults for new sessions.
+ */
+export type Settings = { defaultModel?: ModelRef; defaultPermissionPreset: PermissionPreset };
+
+export type Settlement<T> = { type: "resolved"; value: T } | { type: "rejected"; error: ErrorData };
+
+/**
+ * The sessions of one workspace.
+ */
+export type Shelf = {
+  cwd?: string;
+  /**
+   * Left out for a session in memory.
+   */
+  sessionDir?: string;
+};
+
+/**
+ * Why a reply ended.
+ */
+export type StopReason = "stop" | "length" | "toolUse" | "error" | "aborted";
+
+export type TitleMode = "off" | "first-prompt" | "all-prompts";
+
+export type TitleOptions = {
+  /**
+   * When the model is asked for a title. With `off`, the default, it is the start of the first prompt.
+   */
+  mode: TitleMode;
+};
+
+/**
+ * The model's request to run a tool.
+ */
+export type ToolCall = {
+  /**
+   * Unique within its message.
+   */
+  id: string;
+  name: string;
+  arguments: Record<string, unknown>;
+  /**
+   * Why the arguments that the model sent can't be used. Such a call never runs; it gets this as its result.
+   */
+  argumentsError?: string;
+  thoughtSignature?: string;
+};
+
+/**
+ * A call, as hooks see it.
+ */
+export type ToolCallInfo = { toolCallId: string; toolName: string; args: Record<string, unknown> };
+
+/**
+ * What `beforeToolCall` makes of a call.
+ */
+export type ToolCallVerdict = {
+  /**
+   * Keeps the call from running.
+   */
+  block?: boolean;
+  /**
+   * Why it is blocked, for the model.
+   */
+  reason?: string;
+  /**
+   * Replaces the arguments. They are checked like the model's own.
+   */
+  args?: Record<string, unknown>;
+};
+
+export type ToolDeclaration = {
+  name: string;
+  description: string;
+  parameters: unknown;
+  readOnly?: boolean;
+  needsApproval?: boolean;
+};
+
+export type ToolEntry = { named: string } | { host: ToolDeclaration };
+
+/**
+ * What a tool gives back.
+ */
+export type ToolOutput = { content: Array<ContentBlock>; isError: boolean };
+
+/**
+ * The answer to one tool call.
+ */
+export type ToolResultMessage = {
+  toolCallId: string;
+  toolName: string;
+  content: Array<ContentBlock>;
+  isError: boolean;
+  timestamp: number;
+};
+
+/**
+ * A tool, as the model is told of it.
+ */
+export type ToolSpec = {
+  name: string;
+  description: string;
+  /**
+   * The JSON Schema of its arguments.
+   */
+  parameters: Record<string, unknown>;
+};
+
+/**
+ * Tokens used. `input` leaves out those read from or written to the provider's cache.
+ */
+export type Usage = {
+  input: number;
+  output: number;
+  cacheRead: number;
+  cacheWrite: number;
+  totalTokens: number;
+  /**
+   * `null` where the model's price is unknown.
+   */
+  cost: Cost | null;
+};
+
+/**
+ * A string, or text and image blocks.
+ */
+export type UserContent = string | Array<ContentBlock>;
+
+/**
+ * What the user said.
+ */
+export type UserMessage = {
+  content: UserContent;
+  timestamp: number;
+  /**
+   * The `id` that the host gave this prompt.
+   */
+  promptId?: string;
+};
+
+/**
+ * What JavaScript made of the options that are not plain data.
+ */
+export type Wiring = {
+  tools?: Array<ToolEntry>;
+  hooks: Record<string, boolean>;
+  settings?: Settings;
+  inMemory: boolean;
+  node: string;
+  bare: boolean;
+};

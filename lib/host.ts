@@ -1,0 +1,73 @@
+// Answers Rust's calls to the code that the host gave one session.
+
+import { Approvals } from "./approvals";
+import type { Conversation } from "./generated/addon";
+import type { HostCall, MessageEvent, RunEvent, ToolOutput } from "./generated/wire";
+import type { Hooks } from "./hooks";
+import { Listeners } from "./listeners";
+import type { Receiver } from "./port";
+import { refine } from "./schema";
+import { execute, type Tool, toOutput } from "./tools";
+
+/** The typed output of the run in hand. */
+export interface Expected {
+  schema: unknown;
+  value?: unknown;
+}
+
+export class Host implements Receiver {
+  readonly listeners = new Listeners();
+  readonly conversation: Conversation;
+  readonly approvals: Approvals;
+  expected: Expected | undefined;
+  readonly #tools: Tool[];
+  readonly #hooks: Hooks;
+
+  constructor(tools: Tool[], hooks: Hooks, connect: (host: Host) => Conversation) {
+    this.#tools = tools;
+    this.#hooks = hooks;
+    this.conversation = connect(this);
+    this.approvals = new Approvals(this.conversation, this.listeners.report);
+  }
+
+  delta(index: number, text: string): void {
+    this.listeners.delta(index, text);
+  }
+
+  event(event: MessageEvent | RunEvent): void {
+    const request = event.type === "approval_requested" && structuredClone(event.request);
+    this.listeners.event(event);
+    if (request) void this.approvals.ask(request);
+  }
+
+  async answer(call: HostCall, signal: AbortSignal): Promise<unknown> {
+    switch (call.method) {
+      case "tool":
+        return execute(this.#tools.find(({ name }) => name === call.call.toolName) as Tool, call.call, signal);
+      case "beforeToolCall":
+        return this.#hooks.beforeToolCall?.(call.call, signal);
+      case "afterToolCall": {
+        const { result } = call;
+        const changed = await this.#hooks.afterToolCall?.({ ...call.call, result, isError: result.isError }, signal);
+        return changed === undefined || changed === null ? null : amend(result, changed);
+      }
+      case "beforeFinish":
+        return this.#hooks.beforeFinish?.({ text: call.text }, signal);
+      case "checkOutput": {
+        const expected = this.expected as Expected;
+        const { value, faults } = await refine(expected.schema, call.value);
+        expected.value = value;
+        return faults;
+      }
+      default:
+        return undefined;
+    }
+  }
+}
+
+function amend(result: ToolOutput, change: string | ToolOutput["content"] | Partial<ToolOutput>): ToolOutput {
+  if (typeof change === "string" || Array.isArray(change) || !("content" in change || "isError" in change)) {
+    return toOutput(change, result.isError);
+  }
+  return toOutput(change.content ?? result.content, change.isError ?? result.isError);
+}

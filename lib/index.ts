@@ -1,0 +1,45 @@
+export { Agent, type AgentOptions } from "./agent";
+export type { ApprovalHandler } from "./approvals";
+export { type AgentSessionOptions, createAgentSession, type RunOptions, run } from "./create";
+export {
+  ContextBudgetExceededError,
+  LoopError,
+  NothingToCompactError,
+  PermissionError,
+  ProviderError,
+  SandboxUnavailableError,
+} from "./errors";
+export type {
+  ApprovalDecision,
+  ApprovalRequest,
+  ContentBlock,
+  ErrorCode,
+  Message,
+  Model,
+  ModelConfig,
+  ModelEffort,
+  ModelRef,
+  ModelRequest,
+  PermissionPreset,
+  ReplyChunk,
+  SessionHeader,
+  SessionInfo,
+  Usage,
+} from "./generated/wire";
+export type { Hooks } from "./hooks";
+export { createModelRuntime, createProviderRuntime, ModelRuntime, type ModelRuntimeOptions } from "./models";
+export { AgentSession, type PromptOptions } from "./session";
+export { type SessionLocation, SessionManager } from "./session-manager";
+export {
+  approvalPolicyFor,
+  DEFAULT_MODEL,
+  DEFAULT_PERMISSION_PRESET,
+  DEFAULT_PROVIDER,
+  getAgentDir,
+  getSessionDir,
+  isPermissionPreset,
+  SettingsManager,
+} from "./settings";
+export type { RunStream } from "./stream";
+export { defineTool, type Tool } from "./tools";
+export * from "./types";

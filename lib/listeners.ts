@@ -1,0 +1,67 @@
+// Turns Rust's frames into a session's events, and hands them to its listeners.
+
+import { expectFunction } from "./boundary";
+import { Draft } from "./draft";
+import { messageOf } from "./errors";
+import type { MessageEvent, RunEvent } from "./generated/wire";
+import type { AssistantMessage, SessionEvent, SessionListener } from "./types";
+
+const ERRORS_KEPT = 100;
+
+export class Listeners {
+  draft: Draft | undefined;
+  errors: string[] = [];
+  /** Replaced and never changed, so that a listener may subscribe or unsubscribe during an event. */
+  #entries: { listener: SessionListener | undefined }[] = [];
+
+  subscribe(listener: SessionListener): () => void {
+    const entry = { listener: expectFunction("listener", listener) as SessionListener | undefined };
+    this.#entries = [...this.#entries, entry];
+    return () => {
+      entry.listener = undefined;
+      this.#entries = this.#entries.filter((other) => other !== entry);
+    };
+  }
+
+  readonly report = (failure: unknown): void => {
+    this.errors = [...this.errors.slice(1 - ERRORS_KEPT), messageOf(failure)];
+  };
+
+  delta(index: number, text: string): void {
+    if (this.draft) this.emit(this.draft.append(index, text));
+  }
+
+  event(event: MessageEvent | RunEvent): void {
+    switch (event.type) {
+      case "draft_start":
+        this.draft = new Draft(event.message as AssistantMessage);
+        this.emit({ type: "message_start", message: this.draft.at() });
+        break;
+      case "block_start":
+        if (this.draft) this.emit(this.draft.start(event.index, event.block));
+        break;
+      case "block_end":
+        if (this.draft) this.emit(this.draft.end(event.index));
+        break;
+      case "saved":
+        if (!this.draft) this.emit({ type: "message_start", message: event.message });
+        this.draft = undefined;
+        this.emit({ type: "message_end", message: event.message });
+        break;
+      default:
+        if (event.type === "retry" || event.type === "agent_settled") this.draft = undefined;
+        this.emit(event);
+    }
+  }
+
+  emit(event: SessionEvent): void {
+    for (const { listener } of this.#entries) {
+      try {
+        const returned = listener?.(event);
+        if (returned instanceof Promise) returned.catch(this.report);
+      } catch (failure) {
+        this.report(failure);
+      }
+    }
+  }
+}

@@ -1,0 +1,86 @@
+import { addon } from "./addon";
+import { encode, environment, expectFunction, expectInstance, expectObject, native, query } from "./boundary";
+import type { Models } from "./generated/addon";
+import type { Model, ModelConfig, ModelRef, ModelRequest, ReplyChunk, RuntimeOptions } from "./generated/wire";
+import { breathe, port, type Receiver, register } from "./port";
+import { SettingsManager } from "./settings";
+
+/** A provider's chunks come without I/O between them, so the event loop gets a turn after this many. */
+const CHUNKS_PER_TURN = 256;
+
+/** The options of `createModelRuntime`. */
+export type ModelRuntimeOptions = RuntimeOptions & {
+  /** Supplies the provider and model where neither the options nor the environment do. */
+  settingsManager?: SettingsManager;
+};
+
+/** A provider that you write. */
+export interface HostProviderConfig {
+  id: string;
+  kind: "host";
+  models: ModelConfig[];
+  /** Yields one reply. A string is text. */
+  stream(
+    request: ModelRequest & { model: Model },
+    signal: AbortSignal,
+  ): AsyncIterable<ReplyChunk | string> | Iterable<ReplyChunk | string>;
+}
+
+/** Providers, their models and their keys. */
+export class ModelRuntime {
+  /** @internal */
+  constructor(
+    /** @internal */ readonly models: Models,
+    /** @internal Kept for as long as the runtime is. */ readonly receiver?: Receiver,
+  ) {}
+
+  /** The model `id` of `provider`, if this runtime can reach it. */
+  getModel(provider: string, id: string): Model | undefined {
+    return query<Model | null>(() => this.models.find(encode({ provider, id }))) ?? undefined;
+  }
+
+  /** The models that it knows by name. */
+  getModels(): Model[] {
+    return query(() => this.models.all());
+  }
+
+  /** The model that a new session would get. */
+  getDefaultModel(settingsManager?: SettingsManager): Model {
+    return query(() => this.models.defaultModel(settingsModel(settingsManager)));
+  }
+
+  /** Rejects if `model` is unknown or has no key. It uses no network. */
+  async checkModel(model: ModelRef): Promise<void> {
+    native(() => this.models.check(encode(model)));
+  }
+}
+
+function settingsModel(settingsManager: SettingsManager | undefined): string {
+  return encode(expectInstance("settingsManager", settingsManager, SettingsManager)?.defaultModel);
+}
+
+/** The catalog's providers, configured by these options and then by the `LOOP_*` variables. */
+export function createModelRuntime(options: ModelRuntimeOptions = {}): ModelRuntime {
+  const { settingsManager, env, ...rest } = expectObject("options", options);
+  const data = encode({ ...rest, env: environment(env) });
+  return new ModelRuntime(native(() => addon.Models.fromCatalog(data, settingsModel(settingsManager))));
+}
+
+/** One provider that you describe or write. */
+export function createProviderRuntime(config: HostProviderConfig): ModelRuntime {
+  const { kind: _, stream, ...rest } = expectObject("provider", config);
+  expectFunction("stream", stream);
+  const receiver: Receiver = {
+    async answer(call, signal, send) {
+      if (call.method !== "stream") return;
+      let count = 0;
+      for await (const chunk of await config.stream({ ...call.request, model: call.model }, signal)) {
+        if (signal.aborted) return;
+        send(typeof chunk === "string" ? { type: "text", text: chunk } : chunk);
+        if (++count % CHUNKS_PER_TURN === 0) await breathe();
+      }
+    },
+  };
+  const models = native(() => addon.Models.fromHost(port(), register(receiver), encode(rest)));
+  return new ModelRuntime(models, receiver);
+}

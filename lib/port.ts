@@ -1,0 +1,143 @@
+// JavaScript's end of the one ordered line from Rust: see src/node/queue.rs for the format.
+
+import { AsyncResource } from "node:async_hooks";
+import * as timers from "node:timers";
+import { addon } from "./addon";
+import { encode, native } from "./boundary";
+import { errorFrom, LoopError, messageOf, ProviderError } from "./errors";
+import type { Port } from "./generated/addon";
+import type { Control, ErrorData, HostCall, MessageEvent, RunEvent, Settlement } from "./generated/wire";
+
+// Taken now, so that a test's fake timers don't stop a run.
+const { setImmediate, setInterval } = timers;
+
+/** How many of the values that the host's code threw are kept, to become the causes of errors. */
+const THROWN_KEPT = 256;
+
+/** An object that Rust can send to. */
+export interface Receiver {
+  event?(event: MessageEvent | RunEvent): void;
+  delta?(index: number, text: string): void;
+  /** `send` gives a part of an answer that streams. */
+  answer(call: HostCall, signal: AbortSignal, send: (part: unknown) => void): unknown;
+}
+
+type Frame = string | number | MessageEvent | RunEvent | Control | Settlement<unknown>;
+type Run = [target: number, ticket: number, ...frames: Frame[]];
+
+interface Operation {
+  resolve(value: unknown): void;
+  reject(error: LoopError): void;
+  /** The caller's async context, in which its listeners, tools and hooks run. */
+  scope: AsyncResource;
+  /** Kept from the garbage collector until the operation is over. */
+  owner: unknown;
+}
+
+const operations = new Map<number, Operation>();
+const calls = new Map<number, AbortController>();
+const thrownValues = new Map<number, unknown>();
+const receivers = new Map<number, WeakRef<Receiver>>();
+const collected = new FinalizationRegistry<number>((target) => receivers.delete(target));
+// Made at import, so that it carries no request's context into another's events.
+const neutral = new AsyncResource("Loop");
+let lastTarget = 0;
+let line: { port: Port; keepAlive: NodeJS.Timeout } | undefined;
+
+function connect(): NonNullable<typeof line> {
+  line ??= neutral.runInAsyncScope(() => ({
+    port: new addon.Port(drain),
+    keepAlive: setInterval(() => {}, 2 ** 31 - 1).unref(),
+  }));
+  return line;
+}
+
+export function port(): Port {
+  return connect().port;
+}
+
+/** Gives `receiver` a number by which Rust can reach it, for as long as something else holds it. */
+export function register(receiver: Receiver): number {
+  receivers.set(++lastTarget, new WeakRef(receiver));
+  collected.register(receiver, lastTarget);
+  return lastTarget;
+}
+
+/** The outcome of the operation that `start` starts. The process stays alive until then. */
+export function operation<T>(start: (port: Port) => number, owner?: unknown): Promise<T> {
+  return new Promise<T>((resolve, reject) => {
+    const { port, keepAlive } = connect();
+    const ticket = native(() => start(port));
+    operations.set(ticket, { resolve, reject, scope: new AsyncResource("Loop"), owner });
+    keepAlive.ref();
+  });
+}
+
+/** The error that `data` describes. If the host's code threw it, what was thrown is its cause. */
+export function revive(data: ErrorData): LoopError {
+  return errorFrom(data, data.thrown === undefined ? data.cause : thrownValues.get(data.thrown));
+}
+
+/** Lets timers and I/O have their turn. */
+export function breathe(): Promise<void> {
+  return new Promise((resolve) => setImmediate(resolve));
+}
+
+function drain(): void {
+  const batch = port().take();
+  if (batch === null) return;
+  setImmediate(drain);
+  for (const run of JSON.parse(batch) as Run[]) {
+    (operations.get(run[1])?.scope ?? neutral).runInAsyncScope(dispatch, undefined, run);
+  }
+}
+
+function dispatch(run: Run): void {
+  const receiver = receivers.get(run[0])?.deref();
+  let block = 0;
+  for (let at = 2; at < run.length; at++) {
+    const frame = run[at] as Frame;
+    if (typeof frame === "string") receiver?.delta?.(block, frame);
+    else if (typeof frame === "number") block = frame;
+    else if (frame.type === "resolved") finish(run[1])?.resolve(frame.value);
+    else if (frame.type === "rejected") finish(run[1])?.reject(revive(frame.error));
+    else if (frame.type === "call") void answer(receiver, frame.id, frame.call);
+    else if (frame.type === "cancel") cancel(frame.id);
+    else receiver?.event?.(frame);
+  }
+}
+
+function finish(ticket: number): Operation | undefined {
+  const finished = operations.get(ticket);
+  operations.delete(ticket);
+  if (operations.size === 0) connect().keepAlive.unref();
+  return finished;
+}
+
+async function answer(receiver: Receiver | undefined, id: number, call: HostCall): Promise<void> {
+  const controller = new AbortController();
+  calls.set(id, controller);
+  try {
+    if (!receiver) throw new LoopError("SESSION_CLOSED", "The object that was to answer is gone.");
+    const value = await receiver.answer(call, controller.signal, (part) => port().send(id, encode(part)));
+    port().resolve(id, encode(value));
+  } catch (thrown) {
+    port().reject(id, JSON.stringify(describe(thrown, id, call)));
+  } finally {
+    calls.delete(id);
+  }
+}
+
+function cancel(id: number): void {
+  calls.get(id)?.abort();
+  calls.delete(id);
+}
+
+function describe(thrown: unknown, id: number, call: HostCall): ErrorData {
+  thrownValues.set(id, thrown);
+  if (thrownValues.size > THROWN_KEPT) thrownValues.delete(thrownValues.keys().next().value as number);
+  const foreign = call.method === "stream" ? "PROVIDER_ERROR" : "HOST_ERROR";
+  const { status, retryable = false } = thrown instanceof ProviderError ? thrown : {};
+  const code = thrown instanceof LoopError ? thrown.code : foreign;
+  return { code, message: messageOf(thrown), status, retryable, thrown: id };
+}

@@ -1,0 +1,334 @@
+import { addon } from "./addon";
+import type { ApprovalHandler } from "./approvals";
+import { encode, expectInstance, expectObject, native, query } from "./boundary";
+import { LoopError } from "./errors";
+import type { Conversation } from "./generated/addon";
+import type * as Wire from "./generated/wire";
+import type { Expected, Host } from "./host";
+import { operation, revive } from "./port";
+import { type Infer, type JsonSchema, type StandardSchema, toJsonSchema } from "./schema";
+import type { SessionManager } from "./session-manager";
+import { type RunStream, streamOf } from "./stream";
+import type { PromptContent, RunResult, SessionListener, SessionState } from "./types";
+
+/** The options of one prompt. */
+export type PromptOptions<Schema = JsonSchema | StandardSchema> = Wire.PromptSettings & {
+  /** Aborts the run. */
+  signal?: AbortSignal;
+  /** The schema of the answer. The run then gives a value that fits it, or fails. */
+  output?: Schema;
+};
+
+/** What a run with these options gives: with an `output` schema, always a value of its type. */
+export type ResultOf<Schema> = [Schema] extends [undefined] ? RunResult : RunResult & { output: Infer<Schema> };
+
+/** An `output` schema, or none. */
+export type OutputSchema = JsonSchema | StandardSchema | undefined;
+
+/** Calls `stop` if `signal` fires before `work` is over. */
+async function stoppable<T>(signal: AbortSignal | undefined, stop: () => void, work: Promise<T>): Promise<T> {
+  signal?.addEventListener("abort", stop);
+  try {
+    return await work;
+  } finally {
+    signal?.removeEventListener("abort", stop);
+  }
+}
+
+/** One conversation with an agent. Make one with `createAgentSession`. */
+export class AgentSession {
+  /** The session's history. */
+  readonly sessionManager: SessionManager;
+  readonly #host: Host;
+  readonly #native: Conversation;
+  /** Kept from the garbage collector, because Rust calls into it. */
+  readonly #owned: unknown;
+  #work: Promise<unknown> | undefined;
+  #titleWork: Promise<unknown> | undefined;
+  /** What the getters give once Rust has let the session go. */
+  #remains: { state: string; tools: string; systemPrompt: string } | undefined;
+
+  /** @internal */
+  constructor(host: Host, sessionManager: SessionManager, owned: unknown) {
+    this.sessionManager = sessionManager;
+    this.#host = host;
+    this.#native = host.conversation;
+    this.#owned = owned;
+  }
+
+  /** Runs a task, and resolves once it is over and saved. Rejects on failure, on abort and while busy. */
+  prompt<Schema extends OutputSchema = undefined>(
+    content: PromptContent,
+    options: PromptOptions<Schema> = {},
+  ): Promise<ResultOf<Schema>> {
+    return this.#run(() => encode(content), options);
+  }
+
+  /** Like `prompt`, but gives the run's events to iterate over. */
+  stream<Schema extends OutputSchema = undefined>(
+    content: PromptContent,
+    options: PromptOptions<Schema> = {},
+  ): RunStream<ResultOf<Schema>> {
+    const subscribe = (listener: SessionListener): (() => void) => this.subscribe(listener);
+    const accepted = !this.isRunning;
+    return streamOf(
+      subscribe,
+      () => this.prompt(content, options),
+      () => accepted && this.#native.abort(),
+    );
+  }
+
+  /** Goes on from the history with no new input: after an abort, an error, `maxTurns` or a crash. */
+  resume<Schema extends OutputSchema = undefined>(options: PromptOptions<Schema> = {}): Promise<ResultOf<Schema>> {
+    return this.#run(() => undefined, options);
+  }
+
+  /** Adds a listener, and gives the function that removes it. */
+  subscribe(listener: SessionListener): () => void {
+    return this.#host.listeners.subscribe(listener);
+  }
+
+  /** Stops the run, and resolves once the session is idle. Queued input stays queued. */
+  abort(): Promise<void> {
+    this.#native.abort();
+    return this.waitForIdle();
+  }
+
+  /** Resolves once the run, and the queued input that follows it, is over, however it ends. */
+  async waitForIdle(): Promise<void> {
+    while (this.#work) await this.#work;
+  }
+
+  /** Completes a save that failed. Nothing runs again. */
+  async flush(): Promise<void> {
+    await this.#start(() => this.#native.flush());
+  }
+
+  /** Summarises the older part of the context. The session keeps every message. */
+  async compact(): Promise<Wire.Compaction> {
+    return this.#occupy(native(() => this.#native.compact()));
+  }
+
+  /** Changes the model, for this session's next prompts and for when it is reopened. */
+  async setModel(model: Wire.ModelChoice, options: Wire.SetModelOptions = {}): Promise<void> {
+    await this.#occupy(native(() => this.#native.setModel(encode(model), encode(options))));
+  }
+
+  /** Changes the preset, for this session's next prompts and for when it is reopened. */
+  async setPermissionPreset(preset: Wire.PermissionPreset): Promise<void> {
+    await this.#occupy(native(() => this.#native.setPreset(encode(preset))));
+  }
+
+  /** Sets who answers requests for approval, and gives the function that detaches it. With none, it is no. */
+  registerApprovalHandler(handler: ApprovalHandler): () => void {
+    return this.#host.approvals.register(handler);
+  }
+
+  /** Answers a request for approval. Gives `false` if it is not open in this session. */
+  respondToApproval(response: Wire.ApprovalResponse): boolean {
+    return this.#host.approvals.respond(response);
+  }
+
+  /** Puts a question of your own to the approval handler. */
+  async requestApproval(
+    input: Wire.ApprovalInput,
+    options: { signal?: AbortSignal; timeoutMs?: number } = {},
+  ): Promise<Wire.ApprovalResult> {
+    const { signal, ...rest } = expectObject("options", options);
+    const stop = new addon.Stop();
+    if (expectInstance("signal", signal, AbortSignal)?.aborted) stop.fire();
+    const asked = this.#start<Wire.ApprovalResult>(() =>
+      this.#native.requestApproval(encode(input), encode(rest), stop),
+    );
+    return stoppable(signal, () => stop.fire(), asked);
+  }
+
+  /** Queues input to run after the task, or now if there is none. Gives its id. */
+  enqueue(content: PromptContent): string {
+    return this.#editQueue({ type: "add", content: content as Wire.UserContent }, true);
+  }
+
+  /** Has queued input go in after the current batch of tool calls. */
+  steerQueued(id: string): void {
+    this.#editQueue({ type: "steer", id }, true);
+  }
+
+  /** Replaces queued input. */
+  editQueued(id: string, content: PromptContent): void {
+    this.#editQueue({ type: "edit", id, content: content as Wire.UserContent });
+  }
+
+  /** Moves queued input to before `beforeId`, or else to the end. */
+  moveQueued(id: string, beforeId?: string): void {
+    this.#editQueue({ type: "move", id, beforeId: beforeId ?? null });
+  }
+
+  /** Removes queued input. */
+  deleteQueued(id: string): void {
+    this.#editQueue({ type: "delete", id });
+  }
+
+  /** Sets the title. The model then leaves it alone, unless you call `refreshTitle`. */
+  async renameTitle(text: string): Promise<void> {
+    await this.#start(() => this.#native.rename(encode(text)));
+  }
+
+  /** Asks the model for a new title. */
+  async refreshTitle(): Promise<void> {
+    const asked = this.#start(() => this.#native.refreshTitle());
+    this.#titleWork = asked.catch(() => {});
+    await asked;
+  }
+
+  /** Resolves once the request for a title, if there is one, is over. */
+  async waitForTitle(): Promise<void> {
+    await this.#titleWork;
+  }
+
+  /** Gives up the request for a title. */
+  cancelTitle(): void {
+    this.#native.cancelTitle();
+  }
+
+  /** Frees the session and its lock at once. Throws while it is busy or has unsaved messages. */
+  dispose(): void {
+    if (this.#remains) return;
+    native(() => this.#native.dispose());
+    this.#forget();
+  }
+
+  /** Aborts, saves, and waits until all is released. */
+  async close(options: Wire.CloseOptions = {}): Promise<void> {
+    if (this.#remains) return;
+    await this.#start(() => this.#native.close(encode(options)));
+    await this.waitForIdle();
+    await this.waitForTitle();
+    this.#forget();
+  }
+
+  /** Calls `close`, for `await using`. */
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  /** The session's id. */
+  get sessionId(): string {
+    return this.sessionManager.getSessionId();
+  }
+
+  /** The file's path; `undefined` for a session in memory or in a database. */
+  get sessionFile(): string | undefined {
+    return this.sessionManager.getSessionFile();
+  }
+
+  /** The model in use. */
+  get model(): Wire.Model {
+    return this.#status.model;
+  }
+
+  /** How hard the model reasons. */
+  get effort(): Wire.ModelEffort {
+    return this.#status.effort;
+  }
+
+  /** The preset in force. */
+  get permissionPreset(): Wire.PermissionPreset {
+    return this.#status.permissionPreset;
+  }
+
+  /** Whether it is busy. */
+  get isRunning(): boolean {
+    return this.#status.isRunning;
+  }
+
+  /** The tools, as the model is told of them. */
+  get tools(): Wire.ToolSpec[] {
+    return query(() => this.#remains?.tools ?? this.#native.tools());
+  }
+
+  /** The whole system prompt. */
+  get systemPrompt(): string {
+    return this.#remains?.systemPrompt ?? this.#native.systemPrompt();
+  }
+
+  /** A snapshot of the session. */
+  get state(): SessionState {
+    const { draft, errors } = this.#host.listeners;
+    const fetch = this.sessionManager.snapshot();
+    let messages: Wire.Message[] | undefined;
+    return {
+      ...this.#status,
+      get messages(): Wire.Message[] {
+        messages ??= fetch();
+        return messages;
+      },
+      draft: draft?.at(),
+      listenerErrors: [...errors],
+    };
+  }
+
+  get #status(): Wire.SessionStatus {
+    return query(() => this.#remains?.state ?? this.#native.state());
+  }
+
+  #forget(): void {
+    const live = this.#native;
+    this.#remains ??= { state: live.state(), tools: live.tools(), systemPrompt: live.systemPrompt() };
+    live.forget();
+  }
+
+  #start<T>(start: () => number): Promise<T> {
+    return operation(start, [this, this.#owned]);
+  }
+
+  /** Awaits an operation that has the session to itself. If it succeeds, queued input follows. */
+  #occupy<T>(ticket: number, conclude = (outcome: unknown): T => outcome as T): Promise<T> {
+    const over = (): void => {
+      if (this.#work === work) this.#work = undefined;
+    };
+    const done = this.#start(() => ticket).then((outcome) => {
+      const value = conclude(outcome);
+      over();
+      this.#runQueued();
+      return value;
+    });
+    const work: Promise<unknown> = done.catch(over);
+    this.#work = work;
+    return done;
+  }
+
+  async #run<Result>(content: () => string | undefined, options: PromptOptions<OutputSchema>): Promise<Result> {
+    const { signal, output, ...rest } = expectObject("options", options);
+    const settings = encode({ ...rest, output: toJsonSchema("output", output) });
+    if (expectInstance("signal", signal, AbortSignal)?.aborted) {
+      throw new LoopError("ABORTED", "The signal was aborted before the run began.", { cause: signal?.reason });
+    }
+    const ticket = native(() => this.#native.run(content(), settings));
+    const expected: Expected = { schema: output };
+    this.#host.expected = expected;
+    const ran = this.#occupy(ticket, (finished) => this.#conclude(finished as Wire.Finished, expected, signal));
+    return stoppable(signal, () => this.#native.abort(), ran) as Promise<Result>;
+  }
+
+  #conclude({ result, error }: Wire.Finished, expected?: Expected, signal?: AbortSignal): RunResult {
+    if (error) {
+      const failure = Object.assign(revive(error), { result });
+      if (error.code === "ABORTED" && signal?.aborted) failure.cause = signal.reason;
+      throw failure;
+    }
+    if (this.#native.titleIsDue()) this.refreshTitle().catch(this.#host.listeners.report);
+    return expected?.schema ? { ...result, output: expected.value } : result;
+  }
+
+  /** How a queued run ends is told by its events and by `state`. */
+  #runQueued(): void {
+    const ticket = this.#native.runQueued();
+    if (ticket !== null) this.#occupy(ticket, (finished) => this.#conclude(finished as Wire.Finished)).catch(() => {});
+  }
+
+  #editQueue(edit: Wire.QueueEdit, mayStart = false): string {
+    const id = native(() => this.#native.editQueue(encode(edit)));
+    if (mayStart) this.#runQueued();
+    return id;
+  }
+}

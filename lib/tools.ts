@@ -1,0 +1,64 @@
+// The host's own tools.
+
+import { expectFunction, expectObject } from "./boundary";
+import type { ToolCallInfo, ToolEntry, ToolOutput } from "./generated/wire";
+import { type Infer, type JsonSchema, refine, type StandardSchema, toJsonSchema } from "./schema";
+import type { InputBlock } from "./types";
+
+/** A tool of your own. It is trusted code: it runs unasked under every preset, unless `needsApproval`. */
+export interface Tool<Args = never, Schema = JsonSchema | StandardSchema> {
+  /** 1 to 64 letters, digits, `_` and `-`. */
+  name: string;
+  /** Tells the model what it does and when to use it. */
+  description: string;
+  /** The schema of an object. */
+  parameters: Schema;
+  /**
+   * Returns a string, content blocks, `{ content, isError }` or any JSON value. What it throws becomes an error
+   * result for the model. `signal` fires when the run is aborted.
+   */
+  execute(args: Args, signal: AbortSignal): unknown;
+  /** Says that it changes nothing, so that it may run beside other such calls. */
+  readOnly?: boolean;
+  /** Makes each call wait for the approval handler. */
+  needsApproval?: boolean;
+}
+
+/** Makes a tool, and infers the type of its arguments from a Standard Schema such as Zod. */
+export function defineTool<Schema extends JsonSchema | StandardSchema, Args = Infer<Schema, Record<string, unknown>>>(
+  tool: Tool<Schema extends StandardSchema ? Infer<Schema> : Args, Schema>,
+): typeof tool {
+  declare(tool);
+  return tool;
+}
+
+/** `tool` as Rust needs it. Other properties are the object's own business, but a near miss of a flag is not. */
+export function declare(tool: string | Tool): ToolEntry {
+  if (typeof tool === "string") return { named: tool };
+  const { name, description, parameters, readOnly, needsApproval, execute } = expectObject("tools entry", tool);
+  expectFunction(`execute of tool ${JSON.stringify(name)}`, execute);
+  const misspelt = Object.entries(tool).filter(([key]) => /^read_?only$|approv/i.test(key));
+  const schema = toJsonSchema(`parameters of tool ${JSON.stringify(name)}`, parameters);
+  return { host: { ...Object.fromEntries(misspelt), name, description, parameters: schema, readOnly, needsApproval } };
+}
+
+export async function execute(tool: Tool, call: ToolCallInfo, signal: AbortSignal): Promise<ToolOutput> {
+  const { value, faults } = await refine(tool.parameters, call.args);
+  if (faults !== undefined) throw new Error(`Invalid arguments for ${call.toolName}: ${faults}`);
+  return toOutput(await tool.execute(value as never, signal));
+}
+
+function areBlocks(value: unknown): value is InputBlock[] {
+  const isBlock = (block: Record<string, unknown> | undefined): boolean =>
+    block?.type === "text" ? typeof block.text === "string" : block?.type === "image" && "mimeType" in block;
+  return Array.isArray(value) && value.length > 0 && value.every(isBlock);
+}
+
+/** What a tool or a hook returned, as a result. `isError` holds unless the value says otherwise. */
+export function toOutput(value: unknown, isError = false): ToolOutput {
+  if (areBlocks(value)) return { content: value, isError };
+  const whole = value as Partial<ToolOutput> | undefined;
+  if (areBlocks(whole?.content)) return { content: whole.content, isError: whole.isError ?? isError };
+  const text = typeof value === "string" ? value : (JSON.stringify(value) ?? "");
+  return { content: [{ type: "text", text }], isError };
+}

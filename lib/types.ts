@@ -1,0 +1,63 @@
+// The public types that have no Rust twin, because they hold functions or are put together in JavaScript.
+
+import type * as Wire from "./generated/wire";
+
+/** What the user said. */
+export type UserMessage = Extract<Wire.Message, { role: "user" }>;
+/** One reply of the model. */
+export type AssistantMessage = Extract<Wire.Message, { role: "assistant" }>;
+/** The answer to one tool call. */
+export type ToolResultMessage = Extract<Wire.Message, { role: "toolResult" }>;
+/** Text or an image. */
+export type InputBlock = Extract<Wire.ContentBlock, { type: "text" | "image" }>;
+/** A prompt: a string, or text and image blocks. */
+export type PromptContent = string | readonly InputBlock[];
+
+/** What a run came to. */
+export type RunResult<Output = unknown> = Wire.RunSummary & {
+  /** The validated value, if the prompt had an `output` schema. */
+  output?: Output;
+};
+
+/** A step in the making of a reply. */
+export interface AssistantMessageEvent {
+  type: `${"text" | "thinking" | "toolcall"}_${"start" | "delta" | "end"}`;
+  /** Which block of the message it is about. */
+  contentIndex: number;
+  /** The new text, thinking or JSON of arguments. Empty at a start and an end. */
+  delta: string;
+}
+
+/** More of a reply. */
+export interface MessageUpdateEvent {
+  type: "message_update";
+  /** The draft as of this event. It is built only if you read it. */
+  readonly message: AssistantMessage;
+  assistantMessageEvent: AssistantMessageEvent;
+}
+
+/** What a session reports, as a union on `type`. */
+export type SessionEvent =
+  | { type: "message_start"; message: Wire.Message }
+  | MessageUpdateEvent
+  | { type: "message_end"; message: Wire.Message }
+  | Wire.RunEvent;
+
+/** Gets each event. What it throws or rejects with goes to `state.listenerErrors`. */
+export type SessionListener = (event: SessionEvent) => unknown;
+
+/** A session at one moment. */
+export type SessionState = Wire.SessionStatus & {
+  /** The whole history. It is fetched only if you read it. */
+  readonly messages: Wire.Message[];
+  /** The reply that is streaming. */
+  draft?: AssistantMessage;
+  /** The messages of the last 100 failures of listeners, approval handlers and title requests. */
+  listenerErrors: string[];
+};
+
+/** The text blocks of a message, joined. */
+export function messageText(message: Wire.Message): string {
+  const { content } = message;
+  return typeof content === "string" ? content : content.map((b) => (b.type === "text" ? b.text : "")).join("");
+}

@@ -1,0 +1,95 @@
+//! Answers the tool calls of one reply. Read-only calls that stand together run at once, and the others one by
+//! one. Results keep the calls' order, and every call gets one, also when the run is aborted.
+
+use std::panic::AssertUnwindSafe;
+
+use futures_util::{FutureExt, StreamExt, stream::FuturesOrdered};
+
+use super::{Conversation, Hooks};
+use crate::{
+    error::{Code, Error, Result},
+    event::{RunEvent, ToolOutput},
+    message::ToolCall,
+    permission::Call,
+    store::OpenCall,
+    task::bug,
+    tool::Toolset,
+};
+
+const MOST_AT_ONCE: usize = 16;
+
+const INTERRUPTED: &str = "This call was interrupted: the process ended while it ran. It may or may not have had \
+                           its effect, so check before you repeat it.";
+const ABORTED: &str = "This call was aborted by the user. It may have had part of its effect.";
+const NOT_RUN: &str = "This call did not run, because the run stopped first.";
+
+impl OpenCall {
+    /// The result of a call that will not run, or not again.
+    pub fn abandoned(&self) -> ToolOutput {
+        ToolOutput::error(if self.started { INTERRUPTED } else { NOT_RUN })
+    }
+}
+
+pub async fn answer(conversation: &impl Conversation, calls: &[OpenCall]) -> Result<()> {
+    let tools = conversation.tools();
+    let shares = |open: &OpenCall| !open.started && tools.find(&open.call.name).is_ok_and(|tool| tool.read_only());
+    let mut saved = Ok(());
+    for group in calls.chunk_by(|a, b| shares(a) && shares(b)).flat_map(|group| group.chunks(MOST_AT_ONCE)) {
+        let contexts: Vec<_> = group.iter().map(|open| conversation.context_of(&open.call)).collect();
+        let mut may_run = saved.is_ok() && !group[0].started && !contexts[0].cancel.is_cancelled();
+        if may_run {
+            saved = conversation.start_calls(group.iter().map(|open| open.call.id.clone()).collect()).await;
+            may_run = saved.is_ok();
+        }
+        let mut results = FuturesOrdered::new();
+        for (open, context) in group.iter().zip(&contexts) {
+            results.push_back(async {
+                let output = if may_run {
+                    run(&tools, conversation.hooks(), &open.call, context).await
+                } else {
+                    open.abandoned()
+                };
+                output.answering(&open.call)
+            });
+        }
+        while let Some(result) = results.next().await {
+            saved = saved.and(conversation.add(result).await);
+        }
+    }
+    saved
+}
+
+async fn run(tools: &Toolset, hooks: &dyn Hooks, call: &ToolCall, context: &Call) -> ToolOutput {
+    let (tool_call_id, tool_name) = (call.id.as_str(), call.name.as_str());
+    context.events.emit(RunEvent::ToolExecutionStart { tool_call_id, tool_name, args: &call.arguments }.into());
+    let outcome = AssertUnwindSafe(execute(tools, hooks, call, context)).catch_unwind().await;
+    let result = as_output(outcome.unwrap_or_else(|_| Err(bug(&format!("the {tool_name} tool panicked")))));
+    let end = RunEvent::ToolExecutionEnd { tool_call_id, tool_name, result: &result, is_error: result.is_error };
+    context.events.emit(end.into());
+    result
+}
+
+/// A hook that fails takes the call, or its result, with it: it may have been there to keep something out.
+async fn execute(tools: &Toolset, hooks: &dyn Hooks, call: &ToolCall, context: &Call) -> Result<ToolOutput> {
+    let tool = tools.find(&call.name)?;
+    if let Some(problem) = &call.arguments_error {
+        return Err(Error::tool(problem));
+    }
+    let arguments = tool.check(call.arguments.clone())?;
+    let verdict = hooks.before_tool_call(context, &arguments).await?;
+    if verdict.block == Some(true) {
+        return Err(Error::tool(
+            format!("The host blocked this call. {}", verdict.reason.unwrap_or_default()).trim_end(),
+        ));
+    }
+    let arguments = verdict.args.unwrap_or(arguments);
+    let output = as_output(tool.execute(arguments.clone(), context).await);
+    hooks.after_tool_call(context, &arguments, output).await
+}
+
+fn as_output(outcome: Result<ToolOutput>) -> ToolOutput {
+    outcome.unwrap_or_else(|error| match error.code {
+        Code::Aborted => ToolOutput::error(ABORTED),
+        _ => crate::tool::limit::cap(ToolOutput::error(error.message)),
+    })
+}

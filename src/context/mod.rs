@@ -1,0 +1,8 @@
+//! What a model is told besides the conversation, and keeping the conversation within its window.
+
+pub mod budget;
+pub mod compaction;
+pub mod instructions;
+mod prompt;
+
+pub use self::prompt::{SystemPrompt, describe_change, situation_now};

@@ -1,0 +1,168 @@
+//! The host's tools, hooks and providers, as the engine's traits.
+
+use async_trait::async_trait;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+use ts_rs::TS;
+
+use super::{
+    call::{HostCall, ToolCallInfo},
+    port::{Part, Peer},
+};
+use crate::{
+    agent::{Hooks, Verdict},
+    error::{Error, Result},
+    event::{Operation, ToolOutput},
+    json,
+    message::{Block, StopReason, ToolSpec, Usage},
+    permission::Call,
+    provider::{Client, Draft, Model, Request},
+    task::cancellable,
+    tool::{Arguments, Tool, limit},
+};
+
+fn info<'a>(call: &'a Call, args: &'a Arguments) -> ToolCallInfo<'a> {
+    ToolCallInfo { tool_call_id: &call.id, tool_name: &call.tool, args }
+}
+
+/// Gives up on the host once `cancel` fires, whether or not the host heeds its signal.
+async fn ask<T: DeserializeOwned>(peer: &Peer, call: HostCall<'_>, cancel: &CancellationToken) -> Result<T> {
+    cancellable(cancel, peer.call(call)).await
+}
+
+fn checked(output: ToolOutput) -> Result<ToolOutput> {
+    if output.content.iter().any(|block| !matches!(block, Block::Text { .. } | Block::Image { .. })) {
+        return Err(Error::invalid("Invalid tool result: it may hold only text and image blocks."));
+    }
+    Ok(limit::cap(output))
+}
+
+#[derive(Deserialize, TS)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[ts(optional_fields)]
+pub struct ToolDeclaration {
+    name: String,
+    description: String,
+    #[ts(type = "unknown")]
+    parameters: Value,
+    read_only: Option<bool>,
+    needs_approval: Option<bool>,
+}
+
+pub struct HostTool(pub Peer, pub ToolDeclaration);
+
+#[async_trait]
+impl Tool for HostTool {
+    fn spec(&self) -> ToolSpec {
+        let ToolDeclaration { name, description, parameters, .. } = &self.1;
+        ToolSpec { name: name.clone(), description: description.clone(), parameters: parameters.clone() }
+    }
+
+    fn read_only(&self) -> bool {
+        self.1.read_only == Some(true)
+    }
+
+    async fn execute(&self, arguments: Arguments, call: &Call) -> Result<ToolOutput> {
+        if self.1.needs_approval == Some(true) {
+            let operation = Operation::HostTool { tool: call.tool.clone(), arguments: arguments.clone() };
+            call.approve(operation, format!("The {} tool needs approval.", call.tool)).await?;
+        }
+        checked(ask(&self.0, HostCall::Tool { call: info(call, &arguments) }, &call.cancel).await?)
+    }
+}
+
+/// Which hooks the host has, so that the others cost no trip to JavaScript.
+#[derive(Default, Deserialize, TS)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct HooksPresent {
+    before_tool_call: bool,
+    after_tool_call: bool,
+    before_finish: bool,
+}
+
+pub struct HostHooks(pub Peer, pub HooksPresent);
+
+#[async_trait]
+impl Hooks for HostHooks {
+    async fn before_tool_call(&self, call: &Call, arguments: &Arguments) -> Result<Verdict> {
+        if !self.1.before_tool_call {
+            return Ok(Verdict::default());
+        }
+        let verdict: Option<_> =
+            ask(&self.0, HostCall::BeforeToolCall { call: info(call, arguments) }, &call.cancel).await?;
+        Ok(verdict.unwrap_or_default())
+    }
+
+    async fn after_tool_call(&self, call: &Call, arguments: &Arguments, output: ToolOutput) -> Result<ToolOutput> {
+        if !self.1.after_tool_call {
+            return Ok(output);
+        }
+        let hook = HostCall::AfterToolCall { call: info(call, arguments), result: &output };
+        let changed: Option<_> = ask(&self.0, hook, &call.cancel).await?;
+        changed.map_or(Ok(output), checked)
+    }
+
+    async fn before_finish(&self, text: &str, cancel: &CancellationToken) -> Result<Option<String>> {
+        if !self.1.before_finish {
+            return Ok(None);
+        }
+        let reason: Option<String> = ask(&self.0, HostCall::BeforeFinish { text }, cancel).await?;
+        Ok(reason.filter(|reason| !reason.trim().is_empty()))
+    }
+
+    async fn check_output(&self, value: &Value, cancel: &CancellationToken) -> Result<Option<String>> {
+        ask(&self.0, HostCall::CheckOutput { value }, cancel).await
+    }
+}
+
+/// A piece of a reply, from a provider that you write.
+#[derive(Deserialize, TS)]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase", deny_unknown_fields)]
+pub enum ReplyChunk {
+    Text {
+        text: String,
+    },
+    Thinking {
+        thinking: String,
+    },
+    ToolCall {
+        #[ts(optional)]
+        id: Option<String>,
+        name: String,
+        #[ts(type = "Record<string, unknown>")]
+        arguments: Value,
+    },
+    Usage {
+        #[ts(type = "Partial<Usage>")]
+        usage: Usage,
+    },
+    /// Says that the reply was cut off by its limit on tokens.
+    Length,
+}
+
+pub struct HostClient(pub Peer, pub Model);
+
+#[async_trait]
+impl Client for HostClient {
+    async fn stream(&mut self, request: &Request, draft: &mut Draft<'_>) -> Result<()> {
+        let mut answers = self.0.open(&HostCall::Stream { model: &self.1, request });
+        while let Part::More(chunk) = answers.next().await? {
+            match json::parse("chunk from stream()", &chunk)? {
+                ReplyChunk::Text { text } => draft.text(&text),
+                ReplyChunk::Thinking { thinking } => draft.thinking(&thinking),
+                ReplyChunk::ToolCall { id, name, arguments } => {
+                    let index =
+                        draft.start_call(id.unwrap_or_else(|| format!("call_{:016x}", fastrand::u64(..))), name);
+                    draft.push(index, &arguments.as_str().map_or_else(|| arguments.to_string(), str::to_owned));
+                }
+                ReplyChunk::Usage { usage } => draft.usage = usage,
+                ReplyChunk::Length => draft.stop_reason = StopReason::Length,
+            }
+            if answers.is_drained() {
+                draft.flush().await;
+            }
+        }
+        Ok(())
+    }
+}

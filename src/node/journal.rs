@@ -1,0 +1,173 @@
+//! What `SessionManager` stands on.
+
+use std::{path::PathBuf, sync::Arc};
+
+use napi_derive::napi;
+use serde::Deserialize;
+use ts_rs::TS;
+
+use super::{Held, encode, parse, port::Port};
+use crate::{
+    error::{Error, Result},
+    message::Message,
+    settings::{absolute, workspace},
+    store::{self, Header, Journal, JsonlLog, JsonlStore, Log, Store},
+};
+
+/// The sessions of one workspace.
+#[derive(Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+#[ts(optional_fields)]
+pub struct Shelf {
+    cwd: Option<PathBuf>,
+    /// Left out for a session in memory.
+    session_dir: Option<PathBuf>,
+}
+
+/// One saved session.
+#[derive(Deserialize, TS)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Location {
+    Path(PathBuf),
+    Keyed { shelf: Shelf, session_key: String },
+}
+
+#[derive(Deserialize, TS)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Opening {
+    Create(Shelf),
+    ContinueRecent(Shelf),
+    Open(Location),
+    Fork {
+        source: Location,
+        #[ts(optional)]
+        at_message: Option<usize>,
+    },
+}
+
+impl Shelf {
+    fn cwd(&self) -> Result<PathBuf> {
+        workspace(self.cwd.as_deref())
+    }
+
+    fn store(&self) -> Result<Option<Arc<dyn Store>>> {
+        let Some(dir) = &self.session_dir else { return Ok(None) };
+        Ok(Some(Arc::new(JsonlStore(absolute(dir)?))))
+    }
+
+    fn saved(&self) -> Result<(PathBuf, Arc<dyn Store>)> {
+        Ok((self.cwd()?, self.store()?.ok_or_else(|| Error::invalid("Invalid storage: memory keeps no sessions."))?))
+    }
+}
+
+impl Location {
+    fn log(self) -> Result<Arc<dyn Log>> {
+        match self {
+            Self::Path(path) => Ok(JsonlLog::at(absolute(&path)?)),
+            Self::Keyed { shelf, session_key } => {
+                let (cwd, store) = shelf.saved()?;
+                Ok(store.log(&Header::new(cwd, Some(session_key)).id))
+            }
+        }
+    }
+}
+
+#[napi]
+pub struct Saved(pub(super) Held<Journal>);
+
+#[napi]
+impl Saved {
+    /// Empty until `open` is done.
+    #[napi(factory)]
+    pub fn empty() -> Self {
+        Self(Held::empty())
+    }
+
+    #[napi(factory, catch_unwind)]
+    pub fn draft(shelf: String, messages: String) -> napi::Result<Self> {
+        let (shelf, saved): (Shelf, _) = (parse("argument", &shelf)?, Self::empty());
+        let journal = Journal::draft(Header::new(shelf.cwd()?, None), shelf.store()?.as_deref());
+        parse::<Vec<Message>>("messages", &messages)?.into_iter().for_each(|message| journal.stage(message));
+        saved.0.set(Some(journal));
+        Ok(saved)
+    }
+
+    #[napi(catch_unwind)]
+    pub fn open(&self, port: &Port, opening: String) -> napi::Result<u32> {
+        let (opening, held) = (parse("argument", &opening)?, self.0.share());
+        port.peer(0).start(async move {
+            let journal = match opening {
+                Opening::Create(shelf) => {
+                    let (cwd, store) = shelf.saved()?;
+                    Journal::create(cwd, &*store).await
+                }
+                Opening::ContinueRecent(shelf) => {
+                    let (cwd, store) = shelf.saved()?;
+                    Journal::continue_recent(cwd, &*store).await
+                }
+                Opening::Open(location) => Journal::open(location.log()?).await,
+                Opening::Fork { source, at_message } => Journal::fork(source.log()?, at_message).await,
+            };
+            held.set(Some(journal?));
+            Ok(())
+        })
+    }
+
+    #[napi(catch_unwind)]
+    pub fn header(&self) -> napi::Result<String> {
+        Ok(self.0.get()?.read(|history| encode(history.header())))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn file(&self) -> napi::Result<Option<String>> {
+        Ok(self.0.get()?.log().and_then(|log| log.path()).map(|path| path.to_string_lossy().into_owned()))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn messages(&self) -> napi::Result<Messages> {
+        Ok(Messages(self.0.get()?.read(|history| history.messages.clone())))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn set_pinned(&self, port: &Port, pinned: String) -> napi::Result<u32> {
+        let (journal, pinned) = (self.0.get()?, parse("pinned", &pinned)?);
+        port.peer(0).start(async move { journal.set_pinned(pinned).await })
+    }
+
+    #[napi(catch_unwind)]
+    pub fn mark(&self, port: &Port, seen: Option<String>) -> napi::Result<u32> {
+        let (journal, seen) = (self.0.get()?, seen.map(|seen| parse("count", &seen)).transpose()?);
+        port.peer(0).start(async move { journal.mark(seen).await })
+    }
+}
+
+/// The messages at one moment. They stay in Rust until they are asked for.
+#[napi]
+pub struct Messages(Arc<Vec<Arc<Message>>>);
+
+#[napi]
+impl Messages {
+    /// Some of the messages from `start` on, since all of them may be more than one string can hold.
+    #[napi(catch_unwind)]
+    pub fn page(&self, start: u32) -> String {
+        let rest = self.0.get(start as usize..).unwrap_or_default();
+        encode(&&rest[..rest.len().min(32)])
+    }
+
+    #[napi(catch_unwind)]
+    pub fn last(&self) -> String {
+        encode(&self.0.last())
+    }
+}
+
+#[napi(catch_unwind)]
+pub fn list_sessions(port: &Port, shelf: String) -> napi::Result<u32> {
+    let (cwd, store) = parse::<Shelf>("argument", &shelf)?.saved()?;
+    port.peer(0).start(async move { store::list(&*store, &cwd).await })
+}
+
+#[napi(catch_unwind)]
+pub fn delete_session(port: &Port, location: String) -> napi::Result<u32> {
+    let log = parse::<Location>("argument", &location)?.log()?;
+    port.peer(0).start(async move { store::delete(&*log).await.map(drop) })
+}

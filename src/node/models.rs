@@ -1,0 +1,60 @@
+//! Model runtimes.
+
+use std::sync::Arc;
+
+use napi_derive::napi;
+use serde::Deserialize;
+
+use super::{encode, host::HostClient, parse, port::Port};
+use crate::{
+    message::ModelRef,
+    provider::{ModelConfig, ModelRuntime},
+};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct HostProvider {
+    id: String,
+    models: Vec<ModelConfig>,
+}
+
+#[napi]
+pub struct Models(pub(super) Arc<ModelRuntime>);
+
+#[napi]
+impl Models {
+    #[napi(factory, catch_unwind)]
+    pub fn from_catalog(options: String, settings_model: String) -> napi::Result<Self> {
+        let settings_model: Option<ModelRef> = parse("settings", &settings_model)?;
+        Ok(Self(Arc::new(ModelRuntime::new(parse("option", &options)?, settings_model.as_ref())?)))
+    }
+
+    #[napi(factory, catch_unwind)]
+    pub fn from_host(port: &Port, target: u32, config: String) -> napi::Result<Self> {
+        let (HostProvider { id, models }, peer) = (parse("provider", &config)?, port.peer(target));
+        let runtime =
+            ModelRuntime::host(&id, models, Arc::new(move |model| Box::new(HostClient(peer.clone(), model.clone()))));
+        Ok(Self(Arc::new(runtime?)))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn all(&self) -> String {
+        encode(&self.0.models())
+    }
+
+    #[napi(catch_unwind)]
+    pub fn find(&self, name: String) -> napi::Result<String> {
+        Ok(encode(&self.0.model(&parse("model", &name)?).ok()))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn default_model(&self, settings_model: String) -> napi::Result<String> {
+        let settings_model: Option<ModelRef> = parse("settings", &settings_model)?;
+        Ok(encode(&self.0.model(&self.0.default_model(settings_model.as_ref())?)?))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn check(&self, name: String) -> napi::Result<()> {
+        Ok(self.0.connect(&self.0.model(&parse("model", &name)?)?).map(drop)?)
+    }
+}

@@ -1,0 +1,257 @@
+//! The line between Rust and one JavaScript thread.
+//!
+//! An operation is started by a synchronous call, which gives a ticket, and its outcome comes back as a frame
+//! behind its events. A [`Peer`] is Rust's end of one JavaScript object.
+
+use std::{
+    collections::HashMap,
+    panic::AssertUnwindSafe,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU32, Ordering},
+    },
+};
+
+use async_trait::async_trait;
+use futures_util::FutureExt;
+use napi::{
+    Env, Status,
+    bindgen_prelude::Function,
+    threadsafe_function::{ThreadsafeFunction, ThreadsafeFunctionCallMode},
+};
+use napi_derive::napi;
+use parking_lot::Mutex;
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::{runtime::Runtime, sync::mpsc};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    call::{Control, HostCall, Settlement},
+    queue::{Address, Queue},
+};
+use crate::{
+    error::{Code, Error, Result, describe},
+    event::{Event, Sink},
+    json,
+    task::bug,
+};
+
+/// Calls a function of no arguments, without keeping Node alive.
+type Waker = ThreadsafeFunction<(), (), (), Status, false, true>;
+
+tokio::task_local! {
+    /// The operation that the current task serves.
+    static TICKET: u32;
+}
+
+/// Started by the first operation, so that importing starts no thread.
+fn runtime() -> Result<&'static Runtime> {
+    static RUNTIME: OnceLock<Runtime> = OnceLock::new();
+    if let Some(runtime) = RUNTIME.get() {
+        return Ok(runtime);
+    }
+    // Half the cores are left to JavaScript and to the commands that agents run.
+    let workers = std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 4));
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    let built = builder.worker_threads(workers).max_blocking_threads(32).thread_name("loop").enable_all().build();
+    let built = built.map_err(|error| Error::new(Code::IoError, format!("Could not start: {}", describe(&error))))?;
+    Ok(RUNTIME.get_or_init(|| built))
+}
+
+/// A part of the host's answer to a call.
+enum Answer {
+    More(String),
+    Last(Result<String>),
+}
+
+struct Shared {
+    queue: Mutex<Queue>,
+    /// `None` once the JavaScript thread is gone.
+    waker: Mutex<Option<Waker>>,
+    calls: Mutex<HashMap<u32, mpsc::UnboundedSender<Answer>>>,
+    last_id: AtomicU32,
+    ended: CancellationToken,
+}
+
+impl Shared {
+    fn next_id(&self) -> u32 {
+        self.last_id.fetch_add(1, Ordering::Relaxed).wrapping_add(1)
+    }
+
+    /// Changes the queue, and then wakes JavaScript if it has something to take.
+    fn with_queue<T>(&self, change: impl FnOnce(&mut Queue) -> T) -> T {
+        let mut queue = self.queue.lock();
+        let outcome = change(&mut queue);
+        if queue.needs_waking() {
+            drop(queue);
+            self.waker.lock().iter().for_each(|waker| _ = waker.call((), ThreadsafeFunctionCallMode::NonBlocking));
+        }
+        outcome
+    }
+}
+
+#[napi]
+pub struct Port(Arc<Shared>);
+
+#[napi]
+impl Port {
+    #[napi(constructor)]
+    pub fn new(env: Env, wake: Function<(), ()>) -> napi::Result<Self> {
+        let waker = wake.build_threadsafe_function().callee_handled::<false>().weak::<true>().build()?;
+        let (queue, calls, last_id, ended) = Default::default();
+        let shared = Arc::new(Shared { queue, waker: Mutex::new(Some(waker)), calls, last_id, ended });
+        // When a worker ends, its operations are dropped, and with them their commands and locks.
+        env.add_env_cleanup_hook(shared.clone(), |shared| {
+            shared.waker.lock().take();
+            shared.ended.cancel();
+        })?;
+        Ok(Self(shared))
+    }
+
+    /// The next batch of frames. Call it until it gives `null`; `wake` is not called before then.
+    #[napi]
+    pub fn take(&self) -> Option<String> {
+        let batch = self.0.queue.lock().take();
+        batch.and_then(|batch| String::from_utf8(batch).ok())
+    }
+
+    /// Gives a part of the answer to a call that streams.
+    #[napi]
+    pub fn send(&self, call: u32, part: String) {
+        self.answer(call, Answer::More(part));
+    }
+
+    #[napi]
+    pub fn resolve(&self, call: u32, value: String) {
+        self.answer(call, Answer::Last(Ok(value)));
+    }
+
+    #[napi]
+    pub fn reject(&self, call: u32, error: String) {
+        self.answer(call, Answer::Last(Err(json::parse("error", &error).unwrap_or_else(|invalid| invalid))));
+    }
+
+    fn answer(&self, call: u32, answer: Answer) {
+        if let Some(caller) = self.0.calls.lock().get(&call) {
+            caller.send(answer).ok();
+        }
+    }
+}
+
+impl Port {
+    /// Target 0 is no object: it serves operations that have no events.
+    pub(super) fn peer(&self, target: u32) -> Peer {
+        Peer { shared: self.0.clone(), target }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Peer {
+    shared: Arc<Shared>,
+    target: u32,
+}
+
+impl Peer {
+    /// Starts an operation, and gives its ticket.
+    pub fn start<T: Serialize>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> napi::Result<u32> {
+        let (peer, ticket) = (self.clone(), self.shared.next_id());
+        runtime()?.spawn(TICKET.scope(ticket, async move {
+            let work = Box::pin(AssertUnwindSafe(work).catch_unwind());
+            let Some(outcome) = peer.shared.ended.run_until_cancelled(work).await else { return };
+            match outcome.unwrap_or_else(|_| Err(bug("an operation panicked"))) {
+                Ok(value) => peer.post(&Settlement::Resolved { value }),
+                Err(error) => peer.post(&Settlement::<()>::Rejected { error }),
+            }
+        }));
+        Ok(ticket)
+    }
+
+    /// Calls the host's code. Dropping the future aborts the signal that the host was given.
+    pub async fn call<T: DeserializeOwned>(&self, call: HostCall<'_>) -> Result<T> {
+        let mut answers = self.open(&call);
+        loop {
+            if let Part::Last(value) = answers.next().await? {
+                return json::parse(call.gives(), &value);
+            }
+        }
+    }
+
+    /// Calls host code that answers in parts.
+    pub fn open(&self, call: &HostCall<'_>) -> Answers {
+        let (id, (sender, parts)) = (self.shared.next_id(), mpsc::unbounded_channel());
+        self.shared.calls.lock().insert(id, sender);
+        self.post(&Control::Call { id, call });
+        Answers { peer: self.clone(), id, parts, over: false }
+    }
+
+    fn address(&self) -> Address {
+        Address { target: self.target, ticket: TICKET.try_get().unwrap_or_default() }
+    }
+
+    fn post(&self, frame: &impl Serialize) {
+        self.shared.with_queue(|queue| queue.push(self.address(), frame));
+    }
+}
+
+#[async_trait]
+impl Sink for Peer {
+    fn emit(&self, event: Event<'_>) {
+        self.post(&event);
+    }
+
+    fn delta(&self, index: usize, text: &str) {
+        self.shared.queue.lock().push_delta(self.address(), index, text);
+    }
+
+    async fn flush(&self) {
+        if let Some(room) = self.shared.with_queue(Queue::room) {
+            room.await.ok();
+        }
+    }
+
+    async fn caught_up(&self) {
+        if let Some(handled) = self.shared.with_queue(Queue::all_handled) {
+            handled.await.ok();
+        }
+    }
+}
+
+pub(super) enum Part {
+    More(String),
+    Last(String),
+}
+
+/// The host's answer to one call, as JSON.
+pub(super) struct Answers {
+    peer: Peer,
+    id: u32,
+    parts: mpsc::UnboundedReceiver<Answer>,
+    over: bool,
+}
+
+impl Answers {
+    pub async fn next(&mut self) -> Result<Part> {
+        match self.peer.shared.ended.run_until_cancelled(self.parts.recv()).await.flatten() {
+            Some(Answer::More(part)) => Ok(Part::More(part)),
+            Some(Answer::Last(outcome)) => {
+                self.over = true;
+                outcome.map(Part::Last)
+            }
+            None => Err(Error::aborted()),
+        }
+    }
+
+    /// Whether `next` would wait.
+    pub fn is_drained(&self) -> bool {
+        self.parts.is_empty()
+    }
+}
+
+impl Drop for Answers {
+    fn drop(&mut self) {
+        self.peer.shared.calls.lock().remove(&self.id);
+        if !self.over {
+            self.peer.post(&Control::Cancel { id: self.id });
+        }
+    }
+}

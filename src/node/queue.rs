@@ -1,0 +1,116 @@
+//! What waits to go up to JavaScript, already encoded, in batches of bounded size.
+//!
+//! A batch is a JSON array of runs, `[target, ticket, ...frames]`. The target is the JavaScript object that the
+//! frames are for, and the ticket the operation that they came from. A frame is an object, or a delta: a number
+//! picks a block of the draft, and each string after it is more of that block.
+
+use std::collections::VecDeque;
+
+use serde::Serialize;
+use tokio::sync::oneshot;
+
+use crate::json;
+
+/// JavaScript handles a batch in one go, so this bounds how long its event loop stalls.
+const BATCH_BYTES: usize = 64 << 10;
+/// How many batches may wait before their sources are slowed.
+const BATCHES_AHEAD: u64 = 4;
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Address {
+    pub target: u32,
+    pub ticket: u32,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    full: VecDeque<Vec<u8>>,
+    filling: Vec<u8>,
+    address: Option<Address>,
+    block: Option<usize>,
+    /// How many batches JavaScript has taken, and how many of them it is done with.
+    taken: u64,
+    handled: u64,
+    /// Each waits for `handled` to reach its number.
+    waiters: Vec<(u64, oneshot::Sender<()>)>,
+    /// Whether JavaScript will come back for more without being woken.
+    awake: bool,
+}
+
+impl Queue {
+    pub fn push(&mut self, address: Address, frame: &(impl Serialize + ?Sized)) {
+        self.start_run(address);
+        self.write(frame);
+        if self.filling.len() >= BATCH_BYTES {
+            self.seal();
+        }
+    }
+
+    pub fn push_delta(&mut self, address: Address, block: usize, text: &str) {
+        self.start_run(address);
+        if self.block.replace(block) != Some(block) {
+            self.write(&block);
+        }
+        self.push(address, text);
+    }
+
+    /// Whether the caller must wake JavaScript.
+    pub fn needs_waking(&mut self) -> bool {
+        self.queued() > 0 && !std::mem::replace(&mut self.awake, true)
+    }
+
+    /// The next batch. Asking for it says that the one before has been handled.
+    pub fn take(&mut self) -> Option<Vec<u8>> {
+        self.handled = self.taken;
+        for (_, waiter) in self.waiters.extract_if(.., |(batch, _)| *batch <= self.handled) {
+            waiter.send(()).ok();
+        }
+        if self.full.is_empty() {
+            self.seal();
+        }
+        let batch = self.full.pop_front();
+        self.awake = batch.is_some();
+        self.taken += u64::from(self.awake);
+        batch
+    }
+
+    /// Something to wait on, if too much is queued.
+    pub fn room(&mut self) -> Option<oneshot::Receiver<()>> {
+        (self.queued() > BATCHES_AHEAD).then(|| self.all_handled()).flatten()
+    }
+
+    /// Something to wait on, unless all that was pushed has been handled.
+    pub fn all_handled(&mut self) -> Option<oneshot::Receiver<()>> {
+        let last = self.taken + self.queued();
+        (last > self.handled).then(|| {
+            let (waiter, handled) = oneshot::channel();
+            self.waiters.push((last, waiter));
+            handled
+        })
+    }
+
+    fn queued(&self) -> u64 {
+        self.full.len() as u64 + u64::from(!self.filling.is_empty())
+    }
+
+    fn start_run(&mut self, address: Address) {
+        if self.address != Some(address) {
+            self.filling.extend_from_slice(if self.filling.is_empty() { b"[[" } else { b"],[" });
+            json::write(&mut self.filling, &address.target);
+            self.write(&address.ticket);
+            (self.address, self.block) = (Some(address), None);
+        }
+    }
+
+    fn write(&mut self, value: &(impl Serialize + ?Sized)) {
+        self.filling.push(b',');
+        json::write(&mut self.filling, value);
+    }
+
+    fn seal(&mut self) {
+        if self.address.take().is_some() {
+            self.filling.extend_from_slice(b"]]");
+            self.full.push_back(std::mem::take(&mut self.filling));
+        }
+    }
+}

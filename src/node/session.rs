@@ -1,0 +1,287 @@
+//! What `AgentSession` stands on. A method that gives a number has started an operation: that is its ticket.
+
+use std::{num::NonZeroU64, path::PathBuf, sync::Arc, time::Duration};
+
+use napi_derive::napi;
+use serde::Deserialize;
+use ts_rs::TS;
+
+use super::{
+    Held, encode,
+    host::{HooksPresent, HostHooks, HostTool, ToolDeclaration},
+    journal::Saved,
+    models::Models,
+    parse,
+    port::{Peer, Port},
+};
+use crate::{
+    event::Operation,
+    message::Effort,
+    permission::Decision,
+    session::{Input, RunOptions, Session, Setup, Storage, ToolChoice},
+    settings::Settings,
+};
+
+/// What JavaScript made of the options that are not plain data.
+#[derive(Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+#[ts(optional_fields)]
+pub struct Wiring {
+    tools: Option<Vec<ToolEntry>>,
+    #[ts(type = "Record<string, boolean>")]
+    hooks: HooksPresent,
+    settings: Option<Settings>,
+    in_memory: bool,
+    node: PathBuf,
+    bare: bool,
+}
+
+#[derive(Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+pub enum ToolEntry {
+    Named(String),
+    Host(ToolDeclaration),
+}
+
+/// The options of `setModel`.
+#[derive(Deserialize, TS)]
+#[serde(deny_unknown_fields)]
+#[ts(optional_fields)]
+pub struct SetModelOptions {
+    /// Default: the session's, if the model takes it.
+    effort: Option<Effort>,
+}
+
+/// The options of `close`.
+#[derive(Deserialize, TS)]
+#[serde(deny_unknown_fields)]
+#[ts(optional_fields)]
+pub struct CloseOptions {
+    /// Gives up the messages that a failed save left in memory.
+    discard: Option<bool>,
+}
+
+/// A question of the host's own.
+#[derive(Deserialize, TS)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[ts(optional_fields)]
+pub struct ApprovalInput {
+    tool_name: String,
+    tool_call_id: Option<String>,
+    reason: String,
+    /// Default: a `host-tool` operation with no arguments.
+    operation: Option<Operation>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct ApprovalOptions {
+    timeout_ms: Option<NonZeroU64>,
+}
+
+/// The answer to a request for approval.
+#[derive(Deserialize, TS)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ApprovalResponse {
+    session_id: String,
+    request_id: String,
+    decision: Decision,
+}
+
+#[napi]
+pub struct Conversation {
+    peer: Peer,
+    session: Held<Session>,
+}
+
+#[napi]
+impl Conversation {
+    #[napi(constructor)]
+    pub fn new(port: &Port, target: u32) -> Self {
+        Self { peer: port.peer(target), session: Held::empty() }
+    }
+
+    /// `saved` is the journal to go on with or, if it is empty, gets the new one.
+    #[napi(catch_unwind)]
+    pub fn open(&self, options: String, wiring: String, saved: &Saved, models: Option<&Models>) -> napi::Result<u32> {
+        let Wiring { tools, hooks, settings, in_memory, node, bare } = parse("option", &wiring)?;
+        let choice = |entry| match entry {
+            ToolEntry::Named(name) => ToolChoice::Named(name),
+            ToolEntry::Host(declaration) => ToolChoice::Host(Arc::new(HostTool(self.peer.clone(), declaration))),
+        };
+        let setup = Setup {
+            settings,
+            runtime: models.map(|models| models.0.clone()),
+            journal: saved.0.get().ok(),
+            storage: if in_memory { Storage::Memory } else { Storage::Files },
+            tools: tools.map(|tools| tools.into_iter().map(choice).collect()),
+            hooks: Arc::new(HostHooks(self.peer.clone(), hooks)),
+            node: Some(node),
+            bare,
+            ..Setup::new(parse("option", &options)?, Arc::new(self.peer.clone()))
+        };
+        let (held, journal) = (self.session.share(), saved.0.share());
+        self.peer.start(async move {
+            let session = setup.open().await?;
+            journal.set(Some(session.journal.clone()));
+            held.set(Some(session));
+            Ok(())
+        })
+    }
+
+    /// With no `content`, resumes.
+    #[napi(catch_unwind)]
+    pub fn run(&self, content: Option<String>, options: String) -> napi::Result<u32> {
+        let input = match content {
+            Some(content) => Input::prompt(parse("prompt", &content)?)?,
+            None => Input::Resume,
+        };
+        let (options, claim) = (parse("option", &options)?, self.session.get()?.claim()?);
+        self.peer.start(async move { Ok(claim.run(input, options).await) })
+    }
+
+    #[napi(catch_unwind)]
+    pub fn run_queued(&self) -> napi::Result<Option<u32>> {
+        let Some((claim, input)) = self.session.get().ok().and_then(|session| session.next_queued()) else {
+            return Ok(None);
+        };
+        self.peer.start(async move { Ok(claim.run(input, RunOptions::default()).await) }).map(Some)
+    }
+
+    #[napi(catch_unwind)]
+    pub fn edit_queue(&self, edit: String) -> napi::Result<String> {
+        Ok(self.session.get()?.edit_queue(parse("argument", &edit)?)?)
+    }
+
+    #[napi(catch_unwind)]
+    pub fn abort(&self) {
+        self.session.get().iter().for_each(|session| session.abort());
+    }
+
+    #[napi(catch_unwind)]
+    pub fn flush(&self) -> napi::Result<u32> {
+        let session = self.session.get()?;
+        self.peer.start(async move { session.flush().await })
+    }
+
+    #[napi(catch_unwind)]
+    pub fn compact(&self) -> napi::Result<u32> {
+        self.peer.start(self.session.get()?.claim()?.compact())
+    }
+
+    #[napi(catch_unwind)]
+    pub fn set_model(&self, model: String, options: String) -> napi::Result<u32> {
+        let (model, SetModelOptions { effort }) = (parse("model", &model)?, parse("option", &options)?);
+        self.peer.start(self.session.get()?.claim()?.set_model(model, effort))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn set_preset(&self, preset: String) -> napi::Result<u32> {
+        let preset = parse("argument", &preset)?;
+        self.peer.start(self.session.get()?.claim()?.set_preset(preset))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn rename(&self, title: String) -> napi::Result<u32> {
+        self.peer.start(self.session.get()?.rename(&parse::<String>("title", &title)?)?)
+    }
+
+    #[napi(catch_unwind)]
+    pub fn title_is_due(&self) -> bool {
+        self.session.get().is_ok_and(|session| session.title_is_due())
+    }
+
+    #[napi(catch_unwind)]
+    pub fn refresh_title(&self) -> napi::Result<u32> {
+        self.peer.start(self.session.get()?.refresh_title())
+    }
+
+    #[napi(catch_unwind)]
+    pub fn cancel_title(&self) {
+        self.session.get().iter().for_each(|session| session.cancel_title());
+    }
+
+    #[napi(catch_unwind)]
+    pub fn set_approval_handler(&self, present: bool) {
+        self.session.get().iter().for_each(|session| session.permissions.approvals.set_handler(present));
+    }
+
+    #[napi(catch_unwind)]
+    pub fn respond_to_approval(&self, response: String) -> napi::Result<bool> {
+        let ApprovalResponse { session_id, request_id, decision } = parse("response", &response)?;
+        let Ok(session) = self.session.get() else { return Ok(false) };
+        Ok(session.permissions.approvals.respond(&session_id, &request_id, decision)?)
+    }
+
+    #[napi(catch_unwind)]
+    pub fn request_approval(&self, input: String, options: String, stop: &Stop) -> napi::Result<u32> {
+        let ApprovalInput { tool_name, tool_call_id, reason, operation } = parse("request", &input)?;
+        let timeout =
+            parse::<ApprovalOptions>("option", &options)?.timeout_ms.map(|ms| Duration::from_millis(ms.get()));
+        let (session, stop) = (self.session.get()?, stop.0.clone());
+        let cancel = session.cancellation();
+        let operation =
+            operation.unwrap_or_else(|| Operation::HostTool { tool: tool_name.clone(), arguments: <_>::default() });
+        self.peer.start(async move {
+            let approvals = &session.permissions.approvals;
+            let request = approvals.request(&tool_name, &tool_call_id.unwrap_or_default(), reason, operation);
+            let mut asked = std::pin::pin!(approvals.ask(request, &cancel, timeout));
+            if let Some(result) = stop.run_until_cancelled(&mut asked).await {
+                return Ok(result);
+            }
+            cancel.cancel();
+            Ok(asked.await)
+        })
+    }
+
+    #[napi(catch_unwind)]
+    pub fn state(&self) -> napi::Result<String> {
+        Ok(encode(&self.session.get()?.state()))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn tools(&self) -> napi::Result<String> {
+        Ok(encode(&self.session.get()?.tools().specs))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn system_prompt(&self) -> napi::Result<String> {
+        Ok(self.session.get()?.system_prompt().to_string())
+    }
+
+    #[napi(catch_unwind)]
+    pub fn dispose(&self) -> napi::Result<()> {
+        Ok(self.session.get()?.dispose()?)
+    }
+
+    #[napi(catch_unwind)]
+    pub fn close(&self, options: String) -> napi::Result<u32> {
+        let (CloseOptions { discard }, session) = (parse("option", &options)?, self.session.get()?);
+        session.abort();
+        self.peer.start(async move { session.close(discard == Some(true)).await })
+    }
+
+    /// Frees what a closed session still holds, without waiting for the garbage collector.
+    #[napi(catch_unwind)]
+    pub fn forget(&self) {
+        self.session.set(None);
+    }
+}
+
+/// An `AbortSignal`, for an operation that is not a run.
+#[napi]
+#[derive(Default)]
+pub struct Stop(pub(super) tokio_util::sync::CancellationToken);
+
+#[napi]
+impl Stop {
+    #[napi(constructor)]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    #[napi]
+    pub fn fire(&self) {
+        self.0.cancel();
+    }
+}

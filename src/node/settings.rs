@@ -1,0 +1,61 @@
+//! Settings, and the folders that follow from them.
+
+use std::path::{Path, PathBuf};
+
+use napi_derive::napi;
+use serde::Deserialize;
+
+use super::{encode, parse, port::Port};
+use crate::{
+    env::Env,
+    preset::Preset,
+    provider::{DEFAULT_MODEL, DEFAULT_PROVIDER},
+    settings::{self, Settings},
+    task::blocking,
+};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Place {
+    cwd: Option<PathBuf>,
+    agent_dir: Option<PathBuf>,
+    env: Env,
+}
+
+impl Place {
+    fn agent_dir(&self) -> crate::error::Result<PathBuf> {
+        settings::agent_dir(self.agent_dir.as_deref(), &self.env)
+    }
+}
+
+/// The default provider, model and preset, and all presets.
+#[napi]
+pub fn defaults() -> String {
+    encode(&(DEFAULT_PROVIDER, DEFAULT_MODEL, Preset::default(), Preset::ALL))
+}
+
+#[napi(catch_unwind)]
+pub fn agent_dir(place: String) -> napi::Result<String> {
+    Ok(text(&parse::<Place>("argument", &place)?.agent_dir()?))
+}
+
+#[napi(catch_unwind)]
+pub fn session_dir(place: String) -> napi::Result<String> {
+    let place: Place = parse("argument", &place)?;
+    Ok(text(&settings::session_dir(&settings::workspace(place.cwd.as_deref())?, &place.agent_dir()?)))
+}
+
+#[napi(catch_unwind)]
+pub fn load_settings(port: &Port, place: String) -> napi::Result<u32> {
+    let agent_dir = parse::<Place>("argument", &place)?.agent_dir()?;
+    port.peer(0).start(blocking(move || Settings::load(&agent_dir)))
+}
+
+#[napi(catch_unwind)]
+pub fn settings_in_memory(fields: String) -> napi::Result<String> {
+    Ok(encode(&Settings::in_memory(&fields)?))
+}
+
+fn text(path: &Path) -> String {
+    path.to_string_lossy().into_owned()
+}

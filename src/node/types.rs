@@ -1,0 +1,62 @@
+//! Generates the TypeScript of every type that crosses the boundary. `npm run types` runs this.
+
+use std::{any::TypeId, collections::BTreeMap, collections::HashSet};
+
+use ts_rs::{Config, TS, TypeVisitor};
+
+use super::{call, host, journal, session};
+
+struct Declarations {
+    config: Config,
+    seen: HashSet<TypeId>,
+    by_name: BTreeMap<String, String>,
+}
+
+impl TypeVisitor for Declarations {
+    fn visit<T: TS + 'static + ?Sized>(&mut self) {
+        if !self.seen.insert(TypeId::of::<T>()) {
+            return;
+        }
+        if T::output_path().is_some() {
+            let declaration = format!("{}export {}\n", T::docs().unwrap_or_default(), T::decl(&self.config));
+            let clash = self.by_name.insert(T::ident(&self.config), declaration.clone());
+            assert!(clash.is_none_or(|other| other == declaration), "two types share a name: {declaration}");
+        }
+        T::visit_dependencies(self);
+        T::visit_generics(self);
+    }
+}
+
+#[test]
+fn typescript() {
+    let mut all =
+        Declarations { config: Config::new().with_large_int("number"), seen: HashSet::new(), by_name: BTreeMap::new() };
+    all.visit::<call::Control>();
+    all.visit::<call::Settlement<()>>();
+    all.visit::<host::ReplyChunk>();
+    all.visit::<journal::Opening>();
+    all.visit::<session::ApprovalInput>();
+    all.visit::<session::ApprovalResponse>();
+    all.visit::<session::CloseOptions>();
+    all.visit::<session::SetModelOptions>();
+    all.visit::<session::Wiring>();
+    all.visit::<crate::agent::Verdict>();
+    all.visit::<crate::event::MessageEvent>();
+    all.visit::<crate::event::RunEvent>();
+    all.visit::<crate::provider::ModelConfig>();
+    all.visit::<crate::provider::RuntimeOptions>();
+    all.visit::<crate::session::Finished>();
+    all.visit::<crate::session::QueueEdit>();
+    all.visit::<crate::session::RunOptions>();
+    all.visit::<crate::session::SessionOptions>();
+    all.visit::<crate::session::State>();
+    all.visit::<crate::store::Header>();
+    all.visit::<crate::store::SessionInfo>();
+
+    let declarations = all.by_name.into_values().collect::<Vec<_>>().join("\n");
+    assert!(!declarations.contains(": any") && !declarations.contains("bigint"));
+    if let Some(path) = std::env::var_os("LOOP_TYPES_FILE") {
+        std::fs::write(path, format!("// Generated from the Rust source by `npm run types`.\n\n{declarations}"))
+            .unwrap();
+    }
+}

@@ -1,0 +1,222 @@
+//! One conversation: assembles the journal, the model, the tools and the permissions, and owns their lifecycle.
+//!
+//! A session does one thing at a time. Whatever runs or changes it first takes its [`Claim`], and does so before
+//! any waiting, so that of two calls in a row the second is reliably refused as busy.
+
+mod open;
+mod options;
+mod output;
+mod queue;
+mod reply;
+mod run;
+mod state;
+mod title;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+pub use self::{
+    open::{Setup, Storage, ToolChoice},
+    options::{ModelChoice, SessionOptions},
+    queue::QueueEdit,
+    run::{Finished, Input, RunOptions, RunResult},
+    state::State,
+};
+use self::{queue::Queue, reply::Line, title::Titles};
+use crate::{
+    agent::Hooks,
+    context::SystemPrompt,
+    error::{Code, Error, Result},
+    event::{ContextBudget, Events, Outcome, RunEvent},
+    message::{Effort, Usage},
+    permission::Permissions,
+    preset::Preset,
+    provider::{Model, ModelRuntime},
+    store::{Journal, ModelSelection, Record},
+    tool::Toolset,
+};
+
+pub struct Session {
+    pub id: Arc<str>,
+    pub journal: Arc<Journal>,
+    pub permissions: Arc<Permissions>,
+    runtime: Arc<ModelRuntime>,
+    options: SessionOptions,
+    events: Events,
+    hooks: Arc<dyn Hooks>,
+    system_prompt: SystemPrompt,
+    tools: Mutex<Arc<Toolset>>,
+    titles: Titles,
+    /// Made by the first request to the current model.
+    line: tokio::sync::Mutex<Option<Line>>,
+    /// Never locked from within `journal.read`.
+    status: Mutex<Status>,
+    idle: Notify,
+}
+
+struct Status {
+    model: Arc<Model>,
+    effort: Effort,
+    queue: Queue,
+    /// Cancels what holds the claim.
+    claimed: Option<CancellationToken>,
+    closed: bool,
+    outcome: Option<Outcome>,
+    error: Option<String>,
+    context_budget: Option<ContextBudget>,
+    /// What the current run has used, with all that it set off.
+    usage: Usage,
+}
+
+/// The right to run or change a session, until it is dropped.
+pub struct Claim {
+    session: Arc<Session>,
+    cancel: CancellationToken,
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        // After `settle`, the claim that the session has may be the next one.
+        self.session.status.lock().claimed.take_if(|current| *current == self.cancel);
+        self.session.idle.notify_waiters();
+    }
+}
+
+impl Status {
+    fn check_open(&self) -> Result<()> {
+        if self.closed { Err(closed()) } else { Ok(()) }
+    }
+
+    fn check_idle(&self) -> Result<()> {
+        let message = "The session is busy. Await waitForIdle(), call abort(), or use enqueue().";
+        if self.claimed.is_some() { Err(Error::new(Code::SessionBusy, message)) } else { Ok(()) }
+    }
+}
+
+pub fn closed() -> Error {
+    Error::new(Code::SessionClosed, "The session is closed. Create another to go on.")
+}
+
+impl Session {
+    pub fn claim(self: &Arc<Self>) -> Result<Claim> {
+        let mut status = self.status.lock();
+        status.check_open()?;
+        status.check_idle()?;
+        self.check_saved()?;
+        let cancel = status.claimed.insert(CancellationToken::new()).clone();
+        Ok(Claim { session: self.clone(), cancel })
+    }
+
+    fn check_saved(&self) -> Result<()> {
+        let message = "The session has unsaved messages. Call flush(), or close({ discard: true }) to give them up.";
+        if self.journal.has_pending_save() { Err(Error::new(Code::SaveFailed, message)) } else { Ok(()) }
+    }
+
+    pub fn model(&self) -> Arc<Model> {
+        self.status.lock().model.clone()
+    }
+
+    pub fn tools(&self) -> Arc<Toolset> {
+        self.tools.lock().clone()
+    }
+
+    /// Fires when the current run is aborted.
+    pub fn cancellation(&self) -> CancellationToken {
+        self.status.lock().claimed.as_ref().map(CancellationToken::child_token).unwrap_or_default()
+    }
+
+    pub fn abort(&self) {
+        self.status.lock().claimed.iter().for_each(CancellationToken::cancel);
+    }
+
+    pub async fn wait_for_idle(&self) {
+        loop {
+            let released = self.idle.notified();
+            if self.status.lock().claimed.is_none() {
+                return;
+            }
+            released.await;
+        }
+    }
+
+    /// Frees the session at once, unless that would lose something.
+    pub fn dispose(&self) -> Result<()> {
+        let mut status = self.status.lock();
+        status.check_idle()?;
+        self.check_saved()?;
+        self.release(&mut status);
+        Ok(())
+    }
+
+    /// Aborts, saves unless told to `discard`, and frees the session. If the save fails it stays open.
+    pub async fn close(&self, discard: bool) -> Result<()> {
+        self.titles.cancel();
+        loop {
+            self.abort();
+            self.wait_for_idle().await;
+            if !discard && self.journal.has_pending_save() {
+                self.journal.commit().await?;
+            }
+            let mut status = self.status.lock();
+            if status.claimed.is_none() {
+                self.release(&mut status);
+                break;
+            }
+        }
+        self.journal.released().await;
+        Ok(())
+    }
+
+    fn release(&self, status: &mut Status) {
+        if !std::mem::replace(&mut status.closed, true) {
+            self.titles.cancel();
+            self.permissions.approvals.set_handler(false);
+            self.journal.release();
+        }
+    }
+
+    /// Completes a save that failed.
+    pub async fn flush(&self) -> Result<()> {
+        if self.journal.has_pending_save() { self.journal.commit().await } else { Ok(()) }
+    }
+
+    fn emit(&self, event: RunEvent<'_>) {
+        self.events.emit(event.into());
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.release(&mut self.status.lock());
+    }
+}
+
+impl Claim {
+    pub async fn set_model(self, choice: ModelChoice, effort: Option<Effort>) -> Result<()> {
+        let session = &self.session;
+        let model = choice.resolve(&session.runtime)?;
+        session.runtime.connect(&model)?;
+        let effort = options::choose_effort(&model, effort, Some(session.status.lock().effort))?;
+        let record = Record::Model { model: selection(&model, effort) };
+        *session.line.lock().await = None;
+        {
+            let mut status = session.status.lock();
+            (status.model, status.effort, status.context_budget) = (Arc::new(model), effort, None);
+        }
+        session.journal.record(record).await
+    }
+
+    pub async fn set_preset(self, permission_preset: Preset) -> Result<()> {
+        self.session.permissions.set_preset(permission_preset);
+        self.session.emit(RunEvent::PermissionChanged { permission_preset });
+        self.session.journal.record(Record::Preset { permission_preset }).await
+    }
+}
+
+fn selection(model: &Model, effort: Effort) -> ModelSelection {
+    let effort = (effort != Effort::Default).then_some(effort);
+    ModelSelection { provider: model.provider.clone(), id: model.id.clone(), effort }
+}

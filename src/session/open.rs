@@ -1,0 +1,225 @@
+//! From options to a session: the precedence of every setting is here.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+
+use super::{
+    ModelChoice, Session, SessionOptions, Status, options::choose_effort, queue::Queue, selection, title::Titles,
+};
+use crate::{
+    agent::{Hooks, NoHooks},
+    context::{SystemPrompt, instructions},
+    error::{Error, Result},
+    event::Events,
+    message::Usage,
+    permission::{Approvals, Permissions, Policy},
+    provider::{Api, Model, ModelConfig, ModelRuntime, RuntimeOptions},
+    settings::{self, Settings},
+    store::{Header, Journal, JsonlStore, Record, Store},
+    task::blocking,
+    tool::{CheckedTool, Tool, Toolset},
+};
+
+const DEFAULT_TOOLS: [&str; 7] = ["read", "bash", "edit", "write", "grep", "glob", "ls"];
+
+/// All that a session is made from. What is `None` gets its default.
+pub struct Setup {
+    pub options: SessionOptions,
+    pub events: Events,
+    pub settings: Option<Settings>,
+    pub runtime: Option<Arc<ModelRuntime>>,
+    pub journal: Option<Arc<Journal>>,
+    /// Where a session that has no `journal` yet is kept.
+    pub storage: Storage,
+    pub tools: Option<Vec<ToolChoice>>,
+    pub hooks: Arc<dyn Hooks>,
+    /// The Node binary that runs the host.
+    pub node: Option<PathBuf>,
+    /// Makes it the loop alone: the system prompt is sent as it is, and no file is read for it.
+    pub bare: bool,
+}
+
+pub enum Storage {
+    Files,
+    Memory,
+    Store(Arc<dyn Store>),
+}
+
+pub enum ToolChoice {
+    Named(String),
+    Host(Arc<dyn Tool>),
+}
+
+/// What is settled before the journal is taken.
+struct Ground {
+    cwd: PathBuf,
+    agent_dir: PathBuf,
+    settings: Settings,
+    runtime: Arc<ModelRuntime>,
+    journal: Arc<Journal>,
+}
+
+impl Setup {
+    pub fn new(options: SessionOptions, events: Events) -> Self {
+        let (settings, runtime, journal, tools, node) = Default::default();
+        let hooks = Arc::new(NoHooks);
+        Self { options, events, settings, runtime, journal, storage: Storage::Files, tools, hooks, node, bare: false }
+    }
+
+    pub async fn open(self) -> Result<Arc<Session>> {
+        let is_ours = self.journal.is_none();
+        let (ground, setup) = blocking(move || Ok((self.ground()?, self))).await?;
+        let journal = ground.journal.clone();
+        journal.acquire().await?;
+        let session = blocking(move || setup.assemble(ground)).await.inspect_err(|_| journal.release())?;
+        // A draft has no file until its first prompt, and an old file stays as it is until then.
+        if journal.is_current() || (is_ours && journal.is_draft()) {
+            journal.save().await?;
+        }
+        Ok(Arc::new(session))
+    }
+
+    fn ground(&self) -> Result<Ground> {
+        let options = &self.options;
+        let saved_cwd = self.journal.as_ref().map(|journal| journal.read(|history| history.header().cwd.clone()));
+        let cwd = settings::workspace(options.cwd.as_deref().or(saved_cwd.as_deref()))?;
+        if let Some(saved) =
+            saved_cwd.filter(|saved| *saved != cwd && saved.canonicalize().is_ok_and(|real| real != cwd))
+        {
+            let (cwd, saved) = (cwd.display(), saved.display());
+            return Err(Error::invalid(format!("Invalid cwd {cwd}: the session belongs to {saved}. Leave cwd out.")));
+        }
+        if self.journal.is_some() && (options.session_key.is_some() || !matches!(self.storage, Storage::Files)) {
+            return Err(Error::invalid("Invalid options: sessionManager excludes sessionKey and storage."));
+        }
+        let agent_dir = settings::agent_dir(options.agent_dir.as_deref(), &options.env)?;
+        let settings = self.settings.clone().map_or_else(|| Settings::load(&agent_dir), Ok)?;
+        let runtime = match &self.runtime {
+            Some(runtime) => runtime.clone(),
+            None => {
+                let from_env = RuntimeOptions { env: options.env.clone(), ..RuntimeOptions::default() };
+                Arc::new(ModelRuntime::new(from_env, settings.default_model.as_ref())?)
+            }
+        };
+        let journal = self.journal.clone().unwrap_or_else(|| {
+            let header = Header::new(cwd.clone(), options.session_key.clone());
+            match &self.storage {
+                Storage::Files => Journal::draft(header, Some(&JsonlStore(settings::session_dir(&cwd, &agent_dir)))),
+                Storage::Memory => Journal::draft(header, None),
+                Storage::Store(store) => Journal::draft(header, Some(&**store)),
+            }
+        });
+        Ok(Ground { cwd, agent_dir, settings, runtime, journal })
+    }
+
+    fn assemble(mut self, ground: Ground) -> Result<Session> {
+        let saved = ground.journal.read(|history| history.header().clone());
+        let model = self.model(&ground, &saved)?;
+        let effort = choose_effort(&model, self.options.effort, saved.model.as_ref().and_then(|model| model.effort))?;
+        let preset = self.options.permission_preset.or(saved.permission_preset);
+        let preset = preset.unwrap_or(ground.settings.default_permission_preset);
+        let policy = self.policy(&ground, &model)?;
+        let system_prompt = self.system_prompt(&policy)?;
+        let tools = Arc::new(toolset(self.tools.take())?);
+
+        let Ground { journal, runtime, .. } = ground;
+        if saved.model != Some(selection(&model, effort)) {
+            journal.stage(Record::Model { model: selection(&model, effort) });
+        }
+        if saved.permission_preset != Some(preset) {
+            journal.stage(Record::Preset { permission_preset: preset });
+        }
+        let approvals = Approvals::new(saved.id.clone(), self.events.clone());
+        Ok(Session {
+            id: saved.id.into(),
+            journal,
+            permissions: Arc::new(Permissions::new(policy, preset, approvals)),
+            runtime,
+            options: self.options,
+            events: self.events,
+            hooks: self.hooks,
+            system_prompt,
+            tools: Mutex::new(tools),
+            titles: Titles::default(),
+            line: tokio::sync::Mutex::default(),
+            status: Mutex::new(Status {
+                model: Arc::new(model),
+                effort,
+                queue: Queue::default(),
+                claimed: None,
+                closed: false,
+                outcome: None,
+                error: None,
+                context_budget: None,
+                usage: Usage::default(),
+            }),
+            idle: tokio::sync::Notify::new(),
+        })
+    }
+
+    fn model(&self, Ground { runtime, settings, .. }: &Ground, saved: &Header) -> Result<Model> {
+        let choice = self.options.model.clone().or_else(|| Some(saved.model.as_ref()?.reference().into()));
+        let default = || runtime.default_model(settings.default_model.as_ref()).map(ModelChoice::from);
+        let choice = choice.map_or_else(default, Ok)?;
+        let model = choice.resolve(runtime);
+        if self.options.allow_unavailable_model == Some(true) {
+            let unknown = ModelConfig { id: choice.id, ..ModelConfig::default() };
+            return Ok(model.unwrap_or_else(|_| unknown.resolve(&choice.provider, Api::OpenaiCompletions)));
+        }
+        model.and_then(|model| runtime.connect(&model).map(|_| model))
+    }
+
+    fn policy(&self, ground: &Ground, model: &Model) -> Result<Policy> {
+        let options = &self.options;
+        let sandbox = options.sandbox.clone().unwrap_or_default();
+        let mut policy = Policy::new(ground.cwd.clone(), options.env.clone(), sandbox);
+        policy.jail = options.workspace.unwrap_or(true);
+        policy.node = self.node.clone();
+        policy.key_variables = ground.runtime.key_variables(&model.provider);
+        // Choosing another agent folder doesn't lay the usual ones open.
+        let usual = [None, Some(Path::new("~/.loop"))].map(|dir| settings::agent_dir(dir, &options.env));
+        let mut storage: Vec<_> = usual.into_iter().flatten().filter(|dir| dir.exists()).collect();
+        storage.push(ground.agent_dir.clone());
+        if let Some(file) = ground.journal.log().and_then(|log| log.path()) {
+            // A session file may lie right in the workspace, or beside it.
+            let folder = file.parent().filter(|folder| !ground.cwd.starts_with(crate::permission::real_path(folder)));
+            storage.push(folder.unwrap_or(&file).to_owned());
+        }
+        storage.sort();
+        storage.dedup_by(|inner, outer| inner.starts_with(outer));
+        storage.iter().for_each(|path| policy.protect(path));
+        Ok(policy)
+    }
+
+    fn system_prompt(&self, policy: &Policy) -> Result<SystemPrompt> {
+        let base = self.options.system_prompt.clone();
+        if self.bare {
+            return Ok(SystemPrompt::bare(base.unwrap_or_default()));
+        }
+        let mut prompt = SystemPrompt::new(base, &policy.cwd);
+        if self.options.no_context_files != Some(true) {
+            instructions::discover(policy)?.iter().for_each(|file| prompt.add_section(file.section()));
+        }
+        Ok(prompt)
+    }
+}
+
+fn toolset(choices: Option<Vec<ToolChoice>>) -> Result<Toolset> {
+    let Some(choices) = choices else {
+        return Toolset::new(DEFAULT_TOOLS.into_iter().filter_map(CheckedTool::builtin).collect());
+    };
+    let tools = choices.into_iter().map(|choice| match choice {
+        ToolChoice::Host(tool) => CheckedTool::verified(tool),
+        ToolChoice::Named(name) => CheckedTool::builtin(&name).ok_or_else(|| {
+            Error::invalid(format!(
+                "Invalid tools: no built-in tool is named {name:?}. The usual ones are {}.",
+                DEFAULT_TOOLS.join(", ")
+            ))
+        }),
+    });
+    Toolset::new(tools.collect::<Result<_>>()?)
+}

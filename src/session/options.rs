@@ -1,0 +1,105 @@
+//! The options of a session that are plain data.
+
+use std::{
+    num::{NonZeroU64, NonZeroUsize},
+    path::PathBuf,
+};
+
+use serde::Deserialize;
+use ts_rs::TS;
+
+use super::title::TitleOptions;
+use crate::{
+    env::Env,
+    error::{Error, Result},
+    json,
+    message::{Effort, ModelRef},
+    permission::SandboxOptions,
+    preset::Preset,
+    provider::{Model, ModelRuntime, RetryOptions},
+};
+
+/// The options of a session that are plain data.
+#[derive(Clone, Default, Deserialize, TS)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[ts(optional_fields)]
+pub struct SessionOptions {
+    /// The workspace. Default: that of `sessionManager`, else the process's folder.
+    pub cwd: Option<PathBuf>,
+    /// Where settings and sessions are. Default: `LOOP_DATA_DIR`, else `~/.loop`.
+    pub agent_dir: Option<PathBuf>,
+    /// Stands in for `process.env`.
+    #[ts(as = "Option<_>", optional)]
+    pub env: Env,
+    /// Default: the session's saved model, then the environment's, then that of the settings.
+    pub model: Option<ModelChoice>,
+    /// Default: the session's saved preset, then that of the settings, then `read-only`.
+    pub permission_preset: Option<Preset>,
+    /// Replaces the base text of the system prompt.
+    pub system_prompt: Option<String>,
+    /// Leaves out `AGENTS.md` and its kin.
+    pub no_context_files: Option<bool>,
+    /// The most requests in one run. Default: 200.
+    pub max_turns: Option<NonZeroU64>,
+    /// Keeps reads to the workspace. Default: `true`.
+    pub workspace: Option<bool>,
+    pub sandbox: Option<SandboxOptions>,
+    pub effort: Option<Effort>,
+    /// The cap on the tokens of one reply. Default: the model's.
+    pub max_tokens: Option<NonZeroU64>,
+    pub temperature: Option<f64>,
+    pub retry: Option<RetryOptions>,
+    /// Sends only this many of the last turns. The session keeps them all.
+    pub max_history_turns: Option<NonZeroUsize>,
+    /// Names a conversation of this workspace, which is created or resumed by that name.
+    pub session_key: Option<String>,
+    pub title: Option<TitleOptions>,
+    /// Opens the session even if its model can't be reached, so that you can read it or call `setModel`.
+    pub allow_unavailable_model: Option<bool>,
+}
+
+/// A model from a runtime, or just its name. Limits given here replace the runtime's.
+#[derive(Clone, Deserialize, TS)]
+#[serde(rename_all = "camelCase", expecting = "a model, as { provider, id }")]
+#[ts(optional_fields)]
+pub struct ModelChoice {
+    pub provider: String,
+    pub id: String,
+    pub context_window: Option<NonZeroU64>,
+    pub max_tokens: Option<NonZeroU64>,
+}
+
+impl ModelChoice {
+    pub fn resolve(&self, runtime: &ModelRuntime) -> Result<Model> {
+        let model = runtime.model(&ModelRef { provider: self.provider.clone(), id: self.id.clone() })?;
+        Ok(Model {
+            context_window: self.context_window.map_or(model.context_window, NonZeroU64::get),
+            max_tokens: self.max_tokens.map_or(model.max_tokens, NonZeroU64::get),
+            ..model
+        })
+    }
+}
+
+impl From<ModelRef> for ModelChoice {
+    fn from(ModelRef { provider, id }: ModelRef) -> Self {
+        Self { provider, id, context_window: None, max_tokens: None }
+    }
+}
+
+/// An effort that was `asked` for must be one that the model takes. A `previous` one is kept only if it is.
+pub fn choose_effort(model: &Model, asked: Option<Effort>, previous: Option<Effort>) -> Result<Effort> {
+    let efforts = model.efforts();
+    let takes = |effort: &Effort| efforts.contains(effort) || *effort == Effort::Default;
+    match asked {
+        Some(Effort::Off) if !model.reasoning => Ok(Effort::Default),
+        Some(effort) if !takes(&effort) => {
+            let remedy = match efforts.is_empty() {
+                true => "it is not known to reason. Leave effort out, or describe it with reasoning: true".into(),
+                false => format!("use one of {}", json::to_string(&efforts)),
+            };
+            let (effort, Model { provider, id, .. }) = (json::to_string(&effort), model);
+            Err(Error::invalid(format!("Invalid effort {effort} for {provider}/{id}: {remedy}.")))
+        }
+        _ => Ok(asked.or(previous).filter(takes).unwrap_or_default()),
+    }
+}

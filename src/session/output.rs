@@ -1,0 +1,93 @@
+//! Typed output. The model is asked to end with JSON, which is checked here and sent back if it is wrong.
+//!
+//! That works on every provider and beside tools, and leaves the cached start of the request alone. Providers'
+//! own JSON modes do not: some exclude tools, and some servers accept a schema and ignore it.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    agent::Hooks,
+    error::{Code, Error, Result},
+    tool::Schema,
+};
+
+const MOST_REPAIRS: u32 = 2;
+
+pub struct Output {
+    source: Value,
+    schema: Schema,
+    repairs: AtomicU32,
+}
+
+impl Output {
+    pub fn new(source: Value) -> Result<Self> {
+        let invalid = |problem| Error::invalid(format!("Invalid output: it is not a valid JSON Schema: {problem}"));
+        Ok(Self { schema: Schema::compile(&source).map_err(invalid)?, source, repairs: AtomicU32::new(0) })
+    }
+
+    pub fn instruction(&self) -> String {
+        format!("When you are done, answer with only a JSON value that fits this JSON Schema:\n{}", self.source)
+    }
+
+    /// The value in the model's last words, or what is wrong with them.
+    pub async fn read(
+        &self,
+        text: &str,
+        hooks: &dyn Hooks,
+        cancel: &CancellationToken,
+    ) -> Result<Result<Value, String>> {
+        match extract(text).and_then(|value| self.schema.check(&value).map(|()| value)) {
+            Ok(value) => Ok(hooks.check_output(&value, cancel).await?.map_or(Ok(value), Err)),
+            fault => Ok(fault),
+        }
+    }
+
+    /// What to tell the model about `fault`, unless it has had its chances.
+    pub fn repair(&self, fault: &str) -> Result<String> {
+        if self.repairs.fetch_add(1, Ordering::Relaxed) == MOST_REPAIRS {
+            return Err(Self::failure(fault));
+        }
+        Ok(format!("That answer can't be used: {fault}\n{}", self.instruction()))
+    }
+
+    pub fn failure(fault: &str) -> Error {
+        let message = format!("The model gave no valid output: {fault}. Simplify the schema, or use a stronger model.");
+        Error::new(Code::InvalidOutput, message)
+    }
+}
+
+/// The JSON that is all of `text`, or that ends it, or that is in its last code fence.
+fn extract(text: &str) -> Result<Value, String> {
+    let json = crate::json::mend_surrogates(text.trim());
+    serde_json::from_str(&json).or_else(|error| {
+        let fenced = json.rsplit_once("\n```").and_then(|(before, _)| {
+            let opening = before.rfind("\n```").map(|at| at + 1).or_else(|| before.find("```"))?;
+            Some(before[opening..].split_once('\n')?.1)
+        });
+        let trailing = json.find(['{', '[']).map(|at| &json[at..]);
+        let found = fenced.into_iter().chain(trailing).find_map(|part| serde_json::from_str(part).ok());
+        found.ok_or_else(|| format!("it is not JSON ({error})"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_is_found_as_models_wrap_it() {
+        let wrapped = [
+            "{\"a\":\"```\"}",
+            "```json\n{\"a\":\"```\"}\n```",
+            "So:\n```\n{\"a\":\"```\"}\n```\nDone.",
+            "So: {\"a\":\"```\"}",
+        ];
+        for text in wrapped {
+            assert_eq!(extract(text), Ok(serde_json::json!({ "a": "```" })), "{text}");
+        }
+        assert!(extract("{\"a\": [1], \"b\": ").is_err());
+    }
+}

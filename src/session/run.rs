@@ -1,0 +1,311 @@
+//! One run: from a prompt, or from where the history stands, until the model is done and all is saved.
+
+use std::{num::NonZeroU64, panic::AssertUnwindSafe, sync::Arc};
+
+use async_trait::async_trait;
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+use ts_rs::TS;
+
+use super::{Claim, Session, output::Output};
+use crate::{
+    agent::{self, Conversation, Hooks, Step},
+    context::{describe_change, situation_now},
+    error::{Code, Error, Result},
+    event::{MessageEvent, Outcome, RunEvent},
+    message::{AssistantMessage, Block, Message, StopReason, ToolCall, Usage, UserContent, UserMessage, now, text_of},
+    permission::{Call, Denial},
+    store::{Entry, Record},
+    task::bug,
+    tool::Toolset,
+};
+
+const DEFAULT_MAX_TURNS: u64 = 200;
+
+pub enum Input {
+    Prompt(UserContent),
+    /// Go on from the history.
+    Resume,
+}
+
+/// The options of one prompt that are plain data.
+#[derive(Default, Deserialize, TS)]
+#[serde(deny_unknown_fields)]
+#[ts(rename = "PromptSettings", optional_fields)]
+pub struct RunOptions {
+    /// Makes the prompt safe to send again: if the session has one with this id, it is continued or its answer
+    /// is given back.
+    pub id: Option<String>,
+    #[ts(skip)]
+    pub output: Option<Value>,
+}
+
+/// What a run came to.
+#[derive(Clone, Debug, Default, Serialize, TS)]
+#[serde(rename_all = "camelCase")]
+#[ts(rename = "RunSummary")]
+pub struct RunResult {
+    /// The text of the last reply.
+    pub text: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[ts(skip)]
+    pub output: Option<Value>,
+    /// All that the run used, compaction and delegates included.
+    pub usage: Usage,
+    /// The number of replies.
+    pub turns: u64,
+    pub stop_reason: StopReason,
+    /// What permissions refused.
+    pub denied: Vec<Denial>,
+}
+
+#[derive(Serialize, TS)]
+pub struct Finished {
+    pub result: RunResult,
+    pub error: Option<Error>,
+}
+
+struct Run<'a> {
+    session: &'a Session,
+    cancel: &'a CancellationToken,
+    output: Option<Output>,
+    result: Mutex<RunResult>,
+}
+
+impl Input {
+    /// Refuses what would fail this request and every later one.
+    pub fn prompt(content: UserContent) -> Result<Self> {
+        check_content(&content).map(|()| Self::Prompt(content))
+    }
+}
+
+pub fn check_content(content: &UserContent) -> Result<()> {
+    let blocks = if let UserContent::Blocks(blocks) = content { &blocks[..] } else { &[] };
+    if blocks.iter().any(|block| !matches!(block, Block::Text { .. } | Block::Image { .. })) {
+        return Err(Error::invalid("Invalid prompt: it may hold only text and image blocks."));
+    }
+    if content.text().trim().is_empty() && blocks.iter().all(|block| block.as_text().is_some()) {
+        return Err(Error::invalid("Invalid prompt: it is empty."));
+    }
+    Ok(())
+}
+
+impl Claim {
+    pub async fn run(self, input: Input, options: RunOptions) -> Finished {
+        let session = self.session.clone();
+        {
+            let mut status = session.status.lock();
+            (status.outcome, status.error, status.usage) = (None, None, Usage::default());
+        }
+        let mut run = Run { session: &session, cancel: &self.cancel, output: None, result: Mutex::default() };
+        let ran = AssertUnwindSafe(run.go(input, options)).catch_unwind().await;
+        let ran = ran.unwrap_or_else(|_| Err(bug("a run panicked")));
+        let saved = if session.journal.is_draft() && ran.is_err() { Ok(()) } else { session.journal.commit().await };
+        let error = saved.and(ran).err();
+        let outcome = match &error {
+            None => Outcome::Success,
+            Some(error) if error.code == Code::Aborted => Outcome::Cancelled,
+            Some(_) => Outcome::Error,
+        };
+        let mut result = run.result.into_inner();
+        result.denied = session.permissions.take_denied();
+        if outcome == Outcome::Cancelled {
+            result.stop_reason = StopReason::Aborted;
+        }
+        // Until its listeners have seen all that it did, the session is running.
+        session.events.caught_up().await;
+        {
+            let mut status = session.status.lock();
+            (status.outcome, status.error) = (Some(outcome), error.as_ref().map(ToString::to_string));
+            result.usage = status.usage;
+        }
+        self.settle(RunEvent::AgentSettled { outcome });
+        Finished { result, error }
+    }
+
+    /// Lets go and says so in one step, so that no event of the next run comes first.
+    fn settle(self, event: RunEvent<'_>) {
+        let mut status = self.session.status.lock();
+        status.claimed = None;
+        self.session.emit(event);
+    }
+}
+
+impl Run<'_> {
+    async fn go(&mut self, input: Input, options: RunOptions) -> Result<()> {
+        let session = self.session;
+        self.output = options.output.map(Output::new).transpose()?;
+        let earlier = options.id.as_ref().and_then(|id| session.journal.read(|history| look_up(&history.messages, id)));
+        match (earlier, input) {
+            (Some(Earlier::Answered(reply)), _) => return self.answer_from(&reply).await,
+            (Some(Earlier::Abandoned), _) => {
+                return Err(Error::new(Code::Aborted, "The prompt with this id was given up for a later one."));
+            }
+            (None, Input::Prompt(content)) => {
+                self.begin(Message::User(UserMessage { content, timestamp: now(), prompt_id: options.id })).await?;
+            }
+            (Some(Earlier::Latest), _) | (None, Input::Resume) => self.take_up()?,
+        }
+        agent::drive(self, session.options.max_turns.map_or(DEFAULT_MAX_TURNS, NonZeroU64::get)).await
+    }
+
+    async fn begin(&self, prompt: Message) -> Result<()> {
+        let session = self.session;
+        session.admit(&prompt).await?;
+        self.check_not_aborted()?;
+        for open in session.journal.read(|history| history.open_calls().clone()) {
+            self.add(open.abandoned().answering(&open.call)).await?;
+        }
+        self.tell_situation();
+        if let Some(output) = &self.output {
+            session.journal.stage(Record::Note { text: output.instruction() });
+        }
+        self.add(prompt).await
+    }
+
+    fn take_up(&self) -> Result<()> {
+        let (last, unfinished) =
+            self.session.journal.read(|history| (history.messages.last().cloned(), history.can_resume()));
+        let last = last.ok_or_else(|| Error::invalid("There is nothing to resume. Call prompt() first."))?;
+        match last.as_assistant() {
+            Some(reply) if !unfinished => self.note_reply(reply),
+            _ => self.tell_situation(),
+        }
+        Ok(())
+    }
+
+    async fn answer_from(&self, reply: &AssistantMessage) -> Result<()> {
+        self.note_reply(reply);
+        if let Some(output) = &self.output {
+            let value = output.read(&text_of(&reply.content), self.hooks(), self.cancel).await?;
+            self.result.lock().output = Some(value.map_err(|fault| Output::failure(&fault))?);
+        }
+        Ok(())
+    }
+
+    fn tell_situation(&self) {
+        let (journal, situation) = (&self.session.journal, situation_now(self.session.permissions.preset()));
+        let told = journal.read(|history| history.situation().cloned());
+        if !self.session.system_prompt.tells_situation() || told.as_ref() == Some(&situation) {
+            return;
+        }
+        if told.is_some() {
+            journal.stage(Record::Note { text: describe_change(&situation) });
+        }
+        journal.stage(Record::Situation(situation));
+    }
+
+    fn note_reply(&self, reply: &AssistantMessage) {
+        let mut result = self.result.lock();
+        (result.text, result.stop_reason) = (text_of(&reply.content), reply.stop_reason);
+    }
+
+    fn check_not_aborted(&self) -> Result<()> {
+        if self.cancel.is_cancelled() { Err(Error::aborted()) } else { Ok(()) }
+    }
+
+    /// Why the model may not stop yet.
+    async fn objection(&self) -> Result<Option<String>> {
+        let text = self.result.lock().text.clone();
+        if let Some(output) = &self.output {
+            match output.read(&text, self.hooks(), self.cancel).await? {
+                Ok(value) => self.result.lock().output = Some(value),
+                Err(fault) => return output.repair(&fault).map(Some),
+            }
+        }
+        self.hooks().before_finish(&text, self.cancel).await
+    }
+}
+
+#[async_trait]
+impl Conversation for Run<'_> {
+    async fn next_step(&self) -> Result<Step> {
+        let session = self.session;
+        // What listeners do about the last step, such as aborting or steering, takes effect before the next.
+        self.cancel.run_until_cancelled(session.events.caught_up()).await;
+        let calls: Vec<_> = session.journal.read(|history| history.open_calls().iter().cloned().collect());
+        if !calls.is_empty() {
+            return Ok(Step::Tools(calls));
+        }
+        self.check_not_aborted()?;
+        for content in session.take_steering() {
+            self.add(Message::user(content)).await?;
+        }
+        Ok(if session.journal.read(|history| history.awaits_reply()) { Step::Reply } else { Step::Finish })
+    }
+
+    async fn reply(&self) -> Result<()> {
+        let reply = self.session.reply(self.cancel).await?;
+        self.note_reply(&reply.message);
+        self.result.lock().turns += 1;
+        self.add(Message::Assistant(reply.message)).await?;
+        reply.error.map_or(Ok(()), Err)
+    }
+
+    async fn finish(&self) -> Result<bool> {
+        let Some(text) = self.objection().await? else { return Ok(true) };
+        self.result.lock().output = None;
+        self.session.journal.stage(Record::Note { text });
+        self.session.journal.save().await.map(|()| false)
+    }
+
+    async fn start_calls(&self, tool_call_ids: Vec<String>) -> Result<()> {
+        self.session.journal.stage(Record::ToolsStarted { tool_call_ids });
+        self.session.journal.save().await
+    }
+
+    async fn add(&self, message: Message) -> Result<()> {
+        let (session, message) = (self.session, Arc::new(message));
+        session.journal.stage(Entry::Message(message.clone()));
+        session.journal.save().await?;
+        session.events.emit(MessageEvent::Saved { message: &message }.into());
+        if message.is_user() {
+            session.announce_first_title();
+        }
+        session.events.flush().await;
+        Ok(())
+    }
+
+    fn tools(&self) -> Arc<Toolset> {
+        self.session.tools()
+    }
+
+    fn hooks(&self) -> &dyn Hooks {
+        &*self.session.hooks
+    }
+
+    fn context_of(&self, call: &ToolCall) -> Call {
+        Call {
+            id: call.id.clone(),
+            tool: call.name.clone(),
+            permissions: self.session.permissions.clone(),
+            events: self.session.events.clone(),
+            cancel: self.cancel.clone(),
+        }
+    }
+}
+
+/// What became of a prompt that is already in the history.
+enum Earlier {
+    Latest,
+    Answered(AssistantMessage),
+    Abandoned,
+}
+
+fn look_up(messages: &[Arc<Message>], id: &str) -> Option<Earlier> {
+    let has_id =
+        |message: &Arc<Message>| matches!(&**message, Message::User(user) if user.prompt_id.as_deref() == Some(id));
+    for pair in messages[messages.iter().rposition(has_id)?..].windows(2) {
+        let Message::User(next) = &*pair[1] else { continue };
+        match pair[0].as_assistant().filter(|reply| !reply.failed() && reply.tool_calls().next().is_none()) {
+            Some(reply) => return Some(Earlier::Answered(reply.clone())),
+            None if next.prompt_id.is_some() => return Some(Earlier::Abandoned),
+            // Steering, which belongs to the same task.
+            None => {}
+        }
+    }
+    Some(Earlier::Latest)
+}

@@ -1,0 +1,63 @@
+//! What a host can see of a session.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use ts_rs::TS;
+
+use super::Session;
+use crate::{
+    event::{ApprovalRequest, ContextBudget, Outcome, QueuedInput},
+    message::Effort,
+    preset::Preset,
+    provider::Model,
+};
+
+/// A session at one moment, less its messages.
+#[derive(Serialize, TS)]
+#[serde(rename_all = "camelCase")]
+#[ts(rename = "SessionStatus", optional_fields)]
+pub struct State {
+    pub model: Arc<Model>,
+    pub effort: Effort,
+    pub is_running: bool,
+    /// How the last run ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+    /// The message of the last run's error.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// Whether a save failed, and waits for `flush()`.
+    pub has_pending_save: bool,
+    pub permission_preset: Preset,
+    pub pending_approvals: Vec<ApprovalRequest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    pub queue: Vec<QueuedInput>,
+    /// Whether the last run stopped before the model was done.
+    pub can_resume: bool,
+    /// As of the last request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context_budget: Option<ContextBudget>,
+}
+
+impl Session {
+    pub fn state(&self) -> State {
+        let (title, unfinished) = self.journal.read(|history| (history.header().title.clone(), history.can_resume()));
+        let status = self.status.lock();
+        State {
+            model: status.model.clone(),
+            effort: status.effort,
+            is_running: status.claimed.is_some(),
+            outcome: status.outcome,
+            error: status.error.clone(),
+            has_pending_save: self.journal.has_pending_save(),
+            permission_preset: self.permissions.preset(),
+            pending_approvals: self.permissions.approvals.pending(),
+            title,
+            queue: status.queue.clone(),
+            can_resume: unfinished && status.claimed.is_none(),
+            context_budget: status.context_budget,
+        }
+    }
+}

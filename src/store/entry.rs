@@ -1,0 +1,95 @@
+//! The lines after the header. One with a `role` is a message, and one with a `type` is a record.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+
+use super::header::{ModelSelection, Summary, Time};
+use crate::{event::Compaction, json, message::Message, preset::Preset};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Entry {
+    Message(Arc<Message>),
+    Record(Record),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
+pub enum Record {
+    Model {
+        model: ModelSelection,
+    },
+    Preset {
+        permission_preset: Preset,
+    },
+    Title {
+        title: String,
+        source: TitleSource,
+    },
+    Pin {
+        pinned_at: Option<Time>,
+    },
+    Unread {
+        unread: bool,
+    },
+    /// What the model has been told of its circumstances from here on.
+    Situation(Situation),
+    /// Words for the model that are not the user's. They go with the next prompt, or alone if none comes first.
+    Note {
+        text: String,
+    },
+    Compaction(Compaction),
+    /// These calls may have had their effect, and so must never run again.
+    ToolsStarted {
+        tool_call_ids: Vec<String>,
+    },
+    Summary(Summary),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Situation {
+    pub date: String,
+    pub permission_preset: Preset,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TitleSource {
+    Model,
+    User,
+}
+
+impl Entry {
+    pub fn parse(line: &[u8]) -> serde_json::Result<Self> {
+        Self::parse_strictly(line).or_else(|error| match str::from_utf8(line) {
+            Ok(line) => Self::parse_strictly(json::mend_surrogates(line).as_bytes()),
+            Err(_) => Err(error),
+        })
+    }
+
+    fn parse_strictly(line: &[u8]) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Kind {
+            role: Option<IgnoredAny>,
+        }
+        if line.starts_with(br#"{"role":"#) || serde_json::from_slice::<Kind>(line)?.role.is_some() {
+            serde_json::from_slice(line).map(Self::Message)
+        } else {
+            serde_json::from_slice(line).map(Self::Record)
+        }
+    }
+}
+
+impl From<Record> for Entry {
+    fn from(record: Record) -> Self {
+        Self::Record(record)
+    }
+}
+
+impl From<Message> for Entry {
+    fn from(message: Message) -> Self {
+        Self::Message(Arc::new(message))
+    }
+}

@@ -1,0 +1,221 @@
+//! A session's entries folded together, two ways: the messages as they were saved, for people; and the context,
+//! for a model.
+//!
+//! The context is kept valid as each entry arrives, whatever wrote it: failed replies and stray results are left
+//! out, and a call that was never answered gets an answer. Its messages keep their identity from one request to
+//! the next, which is what lets a client encode each of them once.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use super::{Entry, Header, Record, SessionInfo, Situation, TitleSource};
+use crate::{
+    event::{Compaction, ToolOutput},
+    message::{Block, Message, ToolCall, UserContent, UserMessage},
+};
+
+/// How much of the prompt in hand is repeated beside a summary that covers it.
+const PROMPT_BYTES_KEPT: usize = 4_000;
+
+#[derive(Clone)]
+pub struct History {
+    pub info: SessionInfo,
+    /// Shared, so that a snapshot costs nothing until the next message.
+    pub messages: Arc<Vec<Arc<Message>>>,
+    pub title_source: Option<TitleSource>,
+    context: Vec<Slot>,
+    notes: Option<Arc<Message>>,
+    open_calls: VecDeque<OpenCall>,
+    /// Each with the number of messages before it.
+    situations: Vec<(usize, Situation)>,
+    compactions: Vec<Summarised>,
+}
+
+/// A message of the context.
+#[derive(Clone)]
+pub struct Slot {
+    /// The index of the saved message that it is, or that it comes just before.
+    pub index: usize,
+    pub message: Arc<Message>,
+    /// Whether it is a prompt of the user's, and so starts a turn.
+    pub starts_turn: bool,
+    pub weight: u64,
+}
+
+/// A tool call of the last reply that has no result yet.
+#[derive(Clone)]
+pub struct OpenCall {
+    pub call: Arc<ToolCall>,
+    pub started: bool,
+}
+
+#[derive(Clone)]
+struct Summarised {
+    compaction: Compaction,
+    /// The number of messages when it was made.
+    made_at: usize,
+    message: Arc<Message>,
+}
+
+/// What the next request carries.
+pub struct View<'a> {
+    /// The circumstances at its start. Later changes are among its messages.
+    pub situation: Option<&'a Situation>,
+    /// The compaction in force, and the message that stands in for what it covers.
+    pub summary: Option<(&'a Compaction, &'a Arc<Message>)>,
+    /// Replies before this index answered a longer request, so their usage says nothing of this one.
+    pub usage_valid_from: usize,
+    pub slots: &'a [Slot],
+    pub notes: Option<&'a Arc<Message>>,
+}
+
+impl View<'_> {
+    pub fn messages(&self) -> Vec<Arc<Message>> {
+        let summary = self.summary.map(|(_, message)| message);
+        summary.into_iter().chain(self.slots.iter().map(|slot| &slot.message)).chain(self.notes).cloned().collect()
+    }
+}
+
+impl History {
+    pub fn new(header: Header) -> Self {
+        Self {
+            info: SessionInfo::new(header),
+            messages: Arc::default(),
+            title_source: None,
+            context: Vec::new(),
+            notes: None,
+            open_calls: VecDeque::new(),
+            situations: Vec::new(),
+            compactions: Vec::new(),
+        }
+    }
+
+    pub fn header(&self) -> &Header {
+        &self.info.header
+    }
+
+    pub fn apply(&mut self, entry: Entry) {
+        self.info.apply(&entry);
+        match entry {
+            Entry::Message(message) => {
+                self.extend_context(&message);
+                Arc::make_mut(&mut self.messages).push(message);
+            }
+            Entry::Record(Record::Title { source, .. }) => self.title_source = Some(source),
+            Entry::Record(Record::Situation(situation)) => self.situations.push((self.messages.len(), situation)),
+            Entry::Record(Record::Note { text }) => {
+                let earlier = self.notes.take().map(|notes| notes.text() + "\n\n").unwrap_or_default();
+                self.notes = Some(Arc::new(Message::user(earlier + &text)));
+            }
+            Entry::Record(Record::Compaction(compaction)) => self.compact(compaction),
+            Entry::Record(Record::ToolsStarted { tool_call_ids }) => {
+                for id in tool_call_ids {
+                    if let Some(open) = self.open_calls.iter_mut().find(|open| open.call.id == id) {
+                        open.started = true;
+                    }
+                }
+            }
+            Entry::Record(_) => {}
+        }
+    }
+
+    pub fn open_calls(&self) -> &VecDeque<OpenCall> {
+        &self.open_calls
+    }
+
+    /// Whether the last word is not the model's.
+    pub fn awaits_reply(&self) -> bool {
+        self.context.last().is_some_and(|last| self.notes.is_some() || last.message.as_assistant().is_none())
+    }
+
+    pub fn can_resume(&self) -> bool {
+        self.awaits_reply() || !self.open_calls.is_empty()
+    }
+
+    pub fn situation(&self) -> Option<&Situation> {
+        self.situations.last().map(|(_, situation)| situation)
+    }
+
+    /// The context since the last compaction; of that, at most the last `max_turns` turns.
+    pub fn view(&self, max_turns: Option<usize>) -> View<'_> {
+        let mut summarised = self.compactions.last();
+        let usage_valid_from = summarised.map_or(0, |summarised| summarised.made_at);
+        let mut first = summarised.map_or(0, |summarised| summarised.compaction.first_kept_message_index);
+        let mut slots = &self.context[self.context.partition_point(|slot| slot.index < first)..];
+        let mut turns = slots.iter().enumerate().rev().filter(|(_, slot)| slot.starts_turn);
+        if let Some((at, slot)) = max_turns.and_then(|turns_kept| turns.nth(turns_kept.saturating_sub(1))) {
+            (first, slots, summarised) = (slot.index, &slots[at..], None);
+        }
+        let told = self.situations.partition_point(|(at, _)| *at <= first);
+        // The first situation holds from the start, also where it was recorded later.
+        let situation = self.situations.get(if first == 0 { 0 } else { told.saturating_sub(1) });
+        View {
+            situation: situation.map(|(_, situation)| situation),
+            summary: summarised.map(|summarised| (&summarised.compaction, &summarised.message)),
+            usage_valid_from,
+            slots,
+            notes: self.notes.as_ref(),
+        }
+    }
+
+    fn extend_context(&mut self, message: &Arc<Message>) {
+        match &**message {
+            Message::ToolResult(result) => {
+                let answered = self.open_calls.iter().position(|open| open.call.id == result.tool_call_id);
+                if answered.and_then(|at| self.open_calls.remove(at)).is_some() {
+                    self.push(message.clone(), false);
+                }
+            }
+            Message::Assistant(reply) if reply.failed() => {}
+            Message::Assistant(reply) => {
+                self.close_calls();
+                if let Some(notes) = self.notes.take() {
+                    self.push(notes, false);
+                }
+                let open = |call: &ToolCall| OpenCall { call: Arc::new(call.clone()), started: false };
+                self.open_calls = reply.tool_calls().map(open).collect();
+                self.push(message.clone(), false);
+            }
+            Message::User(prompt) => {
+                self.close_calls();
+                let with_notes = self.notes.take().map(|notes| Arc::new(annotate(prompt, &notes.text())));
+                self.push(with_notes.unwrap_or_else(|| message.clone()), true);
+            }
+        }
+    }
+
+    /// Answers, for the model only, calls that the conversation moved on from.
+    fn close_calls(&mut self) {
+        let index = self.messages.len().saturating_sub(1);
+        for open in std::mem::take(&mut self.open_calls) {
+            let message = Arc::new(ToolOutput::error("This call has no result.").answering(&open.call));
+            self.context.push(Slot { index, weight: message.weight(), message, starts_turn: false });
+        }
+    }
+
+    fn push(&mut self, message: Arc<Message>, starts_turn: bool) {
+        self.context.push(Slot { index: self.messages.len(), weight: message.weight(), message, starts_turn });
+    }
+
+    fn compact(&mut self, compaction: Compaction) {
+        let first = compaction.first_kept_message_index.min(self.messages.len());
+        let mut text = format!("The conversation so far, summarised:\n\n{}", compaction.summary);
+        let splits_turn = !self.messages.get(first).is_some_and(|message| message.is_user());
+        if let Some(prompt) = self.messages[..first].iter().rfind(|message| splits_turn && message.is_user()) {
+            let prompt = prompt.text();
+            let prompt = &prompt[..prompt.floor_char_boundary(PROMPT_BYTES_KEPT)];
+            text += &format!("\n\nThe user's latest request, which you were working on:\n\n{prompt}");
+        }
+        let message = Arc::new(Message::user(text));
+        self.compactions.push(Summarised { compaction, made_at: self.messages.len(), message });
+    }
+}
+
+fn annotate(prompt: &UserMessage, notes: &str) -> Message {
+    let content = match &prompt.content {
+        UserContent::Text(text) => UserContent::Text(format!("{text}\n\n{notes}")),
+        UserContent::Blocks(blocks) => {
+            UserContent::Blocks(blocks.iter().cloned().chain([Block::text(notes)]).collect())
+        }
+    };
+    Message::User(UserMessage { content, timestamp: prompt.timestamp, prompt_id: None })
+}

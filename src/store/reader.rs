@@ -1,0 +1,136 @@
+//! Lines into a [`History`], and the telling of a torn tail from damage.
+//!
+//! A writer that is killed can leave only one mark: a last line that has no newline and isn't whole. That is
+//! dropped. Any other line that can't be read is damage, which is reported and never repaired.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    Entry, Header, History, Log, Position, Record, TitleSource,
+    header::{FORMAT, OLDEST_VERSION, VERSION},
+    not_found,
+};
+use crate::{
+    error::{Code, Error, Result},
+    event::Compaction,
+    json,
+    task::blocking,
+    text,
+};
+
+/// How far a log has been folded.
+#[derive(Default)]
+pub struct Reader {
+    /// `None` until the header has been read.
+    pub history: Option<History>,
+    pub position: Position,
+    /// Stop before the message with this index.
+    pub message_limit: Option<usize>,
+    /// If set, gains the entries that were read.
+    pub entries: Option<Vec<Entry>>,
+}
+
+impl Reader {
+    /// Reads on to the end of `log`.
+    pub async fn catch_up(mut self, log: &dyn Log) -> Result<Self> {
+        loop {
+            let (chunk, name) = (log.read(self.position).await?, log.name());
+            if chunk.is_empty() {
+                return Ok(self);
+            }
+            let more;
+            (self, more) = blocking(move || self.fold(&name, &chunk).map(|more| (self, more))).await?;
+            if !more {
+                return Ok(self);
+            }
+        }
+    }
+
+    /// False if nothing can follow `chunk`.
+    pub fn fold(&mut self, name: &str, chunk: &[u8]) -> Result<bool> {
+        for line in lines(chunk) {
+            if !line.trim_ascii().is_empty() && !self.fold_line(name, line)? {
+                return Ok(false);
+            }
+            self.position.advance(line);
+        }
+        Ok(!self.position.open_line)
+    }
+
+    fn fold_line(&mut self, name: &str, line: &[u8]) -> Result<bool> {
+        let number = self.position.lines + 1;
+        let Some(history) = &mut self.history else {
+            self.history = Some(History::new(parse_header(name, number, line)?));
+            return Ok(true);
+        };
+        let entry = match Entry::parse(line) {
+            Ok(entry) => entry,
+            Err(error) if !line.ends_with(b"\n") && !error.is_data() => return Ok(false),
+            Err(error) => return Err(corrupt(name, number, &error.to_string())),
+        };
+        let is_message = matches!(entry, Entry::Message(_));
+        if is_message && self.message_limit == Some(history.messages.len()) {
+            return Ok(false);
+        }
+        if let Some(entries) = &mut self.entries {
+            entries.push(entry.clone());
+        }
+        history.apply(entry);
+        Ok(true)
+    }
+}
+
+/// The lines of `bytes`, each with its newline.
+pub fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut start = 0;
+    let ends = memchr::memchr_iter(b'\n', bytes).map(|at| at + 1).chain([bytes.len()]);
+    ends.map(move |end| &bytes[std::mem::replace(&mut start, end)..end]).filter(|line| !line.is_empty())
+}
+
+/// The header alone, so that a damaged session can still be named.
+pub async fn header(log: &dyn Log) -> Result<Header> {
+    let start = log.read(Position::default()).await?;
+    let line = lines(&start).next().ok_or_else(|| not_found(&log.name()))?;
+    parse_header(&log.name(), 1, line)
+}
+
+pub fn parse_header(name: &str, number: u64, line: &[u8]) -> Result<Header> {
+    let damaged = |error: serde_json::Error| corrupt(name, number, &error.to_string());
+    let fields: Value = serde_json::from_str(&json::mend_surrogates(&text::decode(line))).map_err(damaged)?;
+    let version = fields["version"].as_u64().filter(|_| fields["format"] == FORMAT);
+    match version.ok_or_else(|| corrupt(name, number, "this is not the header of a Loop session"))? {
+        OLDEST_VERSION..=VERSION => {}
+        version => {
+            let remedy = if version > VERSION { "Upgrade loop-sdk to open it." } else { "It is too old to open." };
+            let known = format!("this release reads versions {OLDEST_VERSION} to {VERSION}");
+            let message = format!("Session {name} has format version {version}, and {known}. {remedy}");
+            return Err(Error::new(Code::SessionVersion, message));
+        }
+    }
+    let mut header = Header::deserialize(&fields).map_err(damaged)?;
+    // The id goes into file names.
+    if header.id.is_empty() || !header.id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {
+        return Err(corrupt(name, number, "the session's id is not valid"));
+    }
+    if header.version == OLDEST_VERSION && fields["title"]["source"] == "user" {
+        header.other.insert("titleSource".into(), "user".into());
+    }
+    Ok(header)
+}
+
+/// What a version 2 header holds that version 3 keeps in records.
+pub fn records_of_old_header(header: &Header) -> Vec<Entry> {
+    let compactions = header.other.get("compactions").and_then(Value::as_array).into_iter().flatten();
+    let compactions = compactions.filter_map(|fields| Compaction::deserialize(fields).ok()).map(Record::Compaction);
+    let title = header.title.clone().filter(|_| header.other.contains_key("titleSource"));
+    let title = title.map(|title| Record::Title { title, source: TitleSource::User });
+    compactions.chain(title).chain([Record::Unread { unread: header.unread }]).map(Entry::from).collect()
+}
+
+fn corrupt(name: &str, line: u64, problem: &str) -> Error {
+    let problem = problem.split(" at line ").next().unwrap_or(problem);
+    let remedy = "It was left as it is: repair or remove that line, or restore a backup.";
+    Error::new(Code::SessionCorrupt, format!("Session {name} is damaged at line {line}: {problem}. {remedy}"))
+        .caused_by(problem)
+}

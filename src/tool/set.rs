@@ -1,0 +1,115 @@
+//! The tools that a model is offered, each behind a check of its arguments.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
+
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::{Arguments, Tool, schema::Schema};
+use crate::{
+    error::{Error, Result},
+    event::ToolOutput,
+    json,
+    message::ToolSpec,
+    permission::Call,
+};
+
+/// The longest name that every provider takes.
+pub const MAX_NAME_LENGTH: usize = 64;
+
+/// A tool with its schema, which is compiled when it is first needed.
+pub struct CheckedTool {
+    pub spec: Arc<ToolSpec>,
+    tool: Arc<dyn Tool>,
+    schema: OnceLock<Result<Schema, String>>,
+    weight: u64,
+}
+
+impl CheckedTool {
+    pub fn new(tool: Arc<dyn Tool>) -> Arc<Self> {
+        let spec = Arc::new(tool.spec());
+        Arc::new(Self { weight: json::to_string(&spec).len() as u64, spec, tool, schema: OnceLock::new() })
+    }
+
+    /// The built-in tool called `name`. They keep no state, so all sessions share them.
+    pub fn builtin(name: &str) -> Option<Arc<Self>> {
+        static SHARED: Mutex<BTreeMap<String, Arc<CheckedTool>>> = Mutex::new(BTreeMap::new());
+        let mut shared = SHARED.lock();
+        if !shared.contains_key(name) {
+            shared.insert(name.into(), Self::new(super::builtin(name)?));
+        }
+        shared.get(name).cloned()
+    }
+
+    /// For a tool that the host described: refuses now what a provider would refuse on every request.
+    pub fn verified(tool: Arc<dyn Tool>) -> Result<Arc<Self>> {
+        let checked = Self::new(tool);
+        let ToolSpec { name, parameters, .. } = &*checked.spec;
+        let invalid = |problem: &str| Error::invalid(format!("Invalid tool {name:?}: {problem}"));
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+        if !(1..=MAX_NAME_LENGTH).contains(&name.len()) || !name.bytes().all(allowed) {
+            return Err(invalid("a name has 1 to 64 letters, digits, _ and -"));
+        }
+        if !parameters.is_object() || parameters.get("type").is_some_and(|kind| kind != "object") {
+            return Err(invalid("parameters must be the schema of an object"));
+        }
+        checked.schema().map_err(|problem| invalid(&format!("parameters is not a valid JSON Schema: {problem}")))?;
+        Ok(checked)
+    }
+
+    pub fn read_only(&self) -> bool {
+        self.tool.read_only()
+    }
+
+    fn schema(&self) -> Result<&Schema, &String> {
+        self.schema.get_or_init(|| Schema::compile(&self.spec.parameters)).as_ref()
+    }
+
+    /// `arguments`, if they fit the schema.
+    pub fn check(&self, arguments: Arguments) -> Result<Arguments> {
+        // Where a server's schema can't be compiled, the server is left to judge.
+        let Ok(schema) = self.schema() else { return Ok(arguments) };
+        let mut value = Value::Object(arguments);
+        if let Err(faults) = schema.check(&value) {
+            // Models often send null for an argument that they mean to leave out.
+            value.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, field| !field.is_null()));
+            let invalid = |_| Error::tool(format!("Invalid arguments for {}: {faults}", self.spec.name));
+            schema.check(&value).map_err(invalid)?;
+        }
+        Ok(value.as_object_mut().map(std::mem::take).unwrap_or_default())
+    }
+
+    pub async fn execute(&self, arguments: Arguments, call: &Call) -> Result<ToolOutput> {
+        self.tool.execute(self.check(arguments)?, call).await
+    }
+}
+
+#[derive(Default)]
+pub struct Toolset {
+    pub specs: Arc<Vec<Arc<ToolSpec>>>,
+    /// What the declarations add to a request, in bytes.
+    pub weight: u64,
+    tools: Vec<Arc<CheckedTool>>,
+}
+
+impl Toolset {
+    pub fn new(tools: Vec<Arc<CheckedTool>>) -> Result<Self> {
+        let mut names: Vec<_> = tools.iter().map(|tool| &tool.spec.name).collect();
+        names.sort_unstable();
+        if let Some(twice) = names.windows(2).find(|pair| pair[0] == pair[1]) {
+            return Err(Error::invalid(format!("Invalid tools: two are named {:?}. Rename or remove one.", twice[0])));
+        }
+        let specs = Arc::new(tools.iter().map(|tool| tool.spec.clone()).collect());
+        Ok(Self { specs, weight: tools.iter().map(|tool| tool.weight).sum(), tools })
+    }
+
+    pub fn find(&self, name: &str) -> Result<&Arc<CheckedTool>> {
+        self.tools.iter().find(|tool| tool.spec.name == name).ok_or_else(|| {
+            let names: Vec<_> = self.specs.iter().map(|spec| spec.name.as_str()).collect();
+            Error::tool(format!("Unknown tool {name:?}. The tools are: {}.", names.join(", ")))
+        })
+    }
+}

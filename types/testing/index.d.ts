@@ -1,0 +1,2 @@
+export { type ScriptedModel, type ScriptedReply, scriptedModel } from "./scripted-model";
+export { type TestSession, type TestSessionOptions, testSession } from "./test-session";
