@@ -209,6 +209,16 @@ export type ErrorCode =
   | "IO_ERROR"
   | "INTERNAL";
 /**
+ * Dollars per million tokens, for requests with more than `above` tokens of input.
+ */
+export type LongInputPrice = {
+  above: number;
+  input: number;
+  output: number;
+  cacheRead: number;
+  cacheWrite: number;
+};
+/**
  * One entry of a conversation.
  */
 export type Message =
@@ -238,6 +248,10 @@ export type Model = {
   input: Array<Modality>;
   reasoning: boolean;
   /**
+   * The efforts that it takes besides `default`.
+   */
+  efforts: Array<ModelEffort>;
+  /**
    * `null` where the price is unknown.
    */
   cost: ModelPrice | null;
@@ -261,6 +275,10 @@ export type ModelConfig = {
   maxTokens?: number;
   input?: Array<Modality>;
   reasoning?: boolean;
+  /**
+   * Default: `low`, `medium` and `high`, if it reasons.
+   */
+  efforts?: Array<ModelEffort>;
   cost?: ModelPrice;
 };
 /**
@@ -275,6 +293,10 @@ export type ModelPrice = {
   output: number;
   cacheRead: number;
   cacheWrite: number;
+  /**
+   * The price of a whole request once its input is long.
+   */
+  long?: LongInputPrice;
 };
 /**
  * Names a model.
@@ -368,7 +390,7 @@ export type RetryOptions = {
    */
   maxRetries?: number;
   /**
-   * How long a provider may stay silent.
+   * How long a provider may stay silent. Default: 300,000.
    */
   idleTimeoutMs?: number;
 };
@@ -476,6 +498,10 @@ export type RuntimeOptions = {
   env?: Env;
 };
 /**
+ * How commands are confined. With `none`, the restricted presets run no command.
+ */
+export type SandboxLevel = "namespaces" | "landlock" | "seatbelt" | "none";
+/**
  * Widens or narrows what the restricted presets allow. Relative paths start at the workspace.
  */
 export type SandboxOptions = {
@@ -499,6 +525,36 @@ export type SandboxOptions = {
    * More variables for commands.
    */
   env?: Record<string, string>;
+};
+/**
+ * What this machine enforces on the commands of the restricted presets.
+ */
+export type SandboxStatus = {
+  /**
+   * Whether commands can be confined. If so, their reads, writes, network and reach into the host all are.
+   */
+  available: boolean;
+  level: SandboxLevel;
+  /**
+   * The version of Landlock in use, on Linux.
+   */
+  landlockAbi?: number;
+  /**
+   * Why the level is no higher.
+   */
+  reason?: string;
+  /**
+   * Whether a repository's hooks and config stay unwritten in `workspace-write`.
+   */
+  protectsRepository: boolean;
+  /**
+   * Whether storage or a secret can be hidden inside a writable folder. If not, no command runs in such a session.
+   */
+  hidesInsideWritable: boolean;
+  /**
+   * Whether a command can serve and connect on a loopback of its own.
+   */
+  privateLoopback: boolean;
 };
 /**
  * A session's header, with later records applied. Times are ISO 8601.
@@ -1259,6 +1315,8 @@ export declare class NothingToCompactError extends LoopError {
     },
   );
 }
+/** What this machine enforces on commands. It sets a sandbox up to find out, which takes a few milliseconds. */
+export declare function sandboxStatus(): SandboxStatus;
 
 export {
   AssistantMessage$1 as AssistantMessage,

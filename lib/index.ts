@@ -22,12 +22,14 @@ export type {
   ModelRequest,
   PermissionPreset,
   ReplyChunk,
+  SandboxStatus,
   SessionHeader,
   SessionInfo,
   Usage,
 } from "./generated/wire";
 export type { Hooks } from "./hooks";
 export { createModelRuntime, createProviderRuntime, ModelRuntime, type ModelRuntimeOptions } from "./models";
+export { sandboxStatus } from "./sandbox";
 export { AgentSession, type PromptOptions } from "./session";
 export { type SessionLocation, SessionManager } from "./session-manager";
 export {

@@ -85,6 +85,8 @@ export declare function listSessions(port: Port, shelf: string): number
 
 export declare function loadSettings(port: Port, place: string): number
 
+export declare function sandboxStatus(env: string): string
+
 export declare function sessionDir(place: string): string
 
 export declare function settingsInMemory(fields: string): string

@@ -219,6 +219,11 @@ export type HostCall =
 export type Location = { path: string } | { keyed: { shelf: Shelf; sessionKey: string } };
 
 /**
+ * Dollars per million tokens, for requests with more than `above` tokens of input.
+ */
+export type LongInputPrice = { above: number; input: number; output: number; cacheRead: number; cacheWrite: number };
+
+/**
  * One entry of a conversation.
  */
 export type Message =
@@ -253,6 +258,10 @@ export type Model = {
   input: Array<Modality>;
   reasoning: boolean;
   /**
+   * The efforts that it takes besides `default`.
+   */
+  efforts: Array<ModelEffort>;
+  /**
    * `null` where the price is unknown.
    */
   cost: ModelPrice | null;
@@ -273,6 +282,10 @@ export type ModelConfig = {
   maxTokens?: number;
   input?: Array<Modality>;
   reasoning?: boolean;
+  /**
+   * Default: `low`, `medium` and `high`, if it reasons.
+   */
+  efforts?: Array<ModelEffort>;
   cost?: ModelPrice;
 };
 
@@ -284,7 +297,16 @@ export type ModelEffort = "default" | "off" | "minimal" | "low" | "medium" | "hi
 /**
  * Dollars per million tokens.
  */
-export type ModelPrice = { input: number; output: number; cacheRead: number; cacheWrite: number };
+export type ModelPrice = {
+  input: number;
+  output: number;
+  cacheRead: number;
+  cacheWrite: number;
+  /**
+   * The price of a whole request once its input is long.
+   */
+  long?: LongInputPrice;
+};
 
 /**
  * Names a model.
@@ -375,7 +397,7 @@ export type RetryOptions = {
    */
   maxRetries?: number;
   /**
-   * How long a provider may stay silent.
+   * How long a provider may stay silent. Default: 300,000.
    */
   idleTimeoutMs?: number;
 };
@@ -448,6 +470,11 @@ export type RuntimeOptions = {
 };
 
 /**
+ * How commands are confined. With `none`, the restricted presets run no command.
+ */
+export type SandboxLevel = "namespaces" | "landlock" | "seatbelt" | "none";
+
+/**
  * Widens or narrows what the restricted presets allow. Relative paths start at the workspace.
  */
 export type SandboxOptions = {
@@ -471,6 +498,37 @@ export type SandboxOptions = {
    * More variables for commands.
    */
   env?: Record<string, string>;
+};
+
+/**
+ * What this machine enforces on the commands of the restricted presets.
+ */
+export type SandboxStatus = {
+  /**
+   * Whether commands can be confined. If so, their reads, writes, network and reach into the host all are.
+   */
+  available: boolean;
+  level: SandboxLevel;
+  /**
+   * The version of Landlock in use, on Linux.
+   */
+  landlockAbi?: number;
+  /**
+   * Why the level is no higher.
+   */
+  reason?: string;
+  /**
+   * Whether a repository's hooks and config stay unwritten in `workspace-write`.
+   */
+  protectsRepository: boolean;
+  /**
+   * Whether storage or a secret can be hidden inside a writable folder. If not, no command runs in such a session.
+   */
+  hidesInsideWritable: boolean;
+  /**
+   * Whether a command can serve and connect on a loopback of its own.
+   */
+  privateLoopback: boolean;
 };
 
 /**

@@ -11,6 +11,7 @@ pub mod journal;
 pub mod models;
 pub mod port;
 mod queue;
+pub mod sandbox;
 pub mod session;
 pub mod settings;
 #[cfg(test)]

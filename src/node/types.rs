@@ -45,6 +45,7 @@ fn typescript() {
     all.visit::<crate::event::RunEvent>();
     all.visit::<crate::provider::ModelConfig>();
     all.visit::<crate::provider::RuntimeOptions>();
+    all.visit::<crate::sandbox::SandboxStatus>();
     all.visit::<crate::session::Finished>();
     all.visit::<crate::session::QueueEdit>();
     all.visit::<crate::session::RunOptions>();

@@ -174,6 +174,7 @@ impl Session {
         if !std::mem::replace(&mut status.closed, true) {
             self.titles.cancel();
             self.permissions.approvals.set_handler(false);
+            self.permissions.release_shell();
             self.journal.release();
         }
     }

@@ -117,6 +117,12 @@ impl Permissions {
         Ok(Running { process, setup, _script: script })
     }
 
+    /// Ends the waiting sandbox and removes the private folder now, and not only when this is dropped.
+    pub fn release_shell(&self) {
+        self.shell.idle.lock().take();
+        self.shell.scratch.lock().take();
+    }
+
     fn save_script(&self, text: &str) -> Result<tempfile::TempPath> {
         let folder = &self.scratch()?.output;
         let saved = tempfile::NamedTempFile::new_in(folder).and_then(|mut file| {
