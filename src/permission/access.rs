@@ -32,10 +32,10 @@ impl Policy {
             return Access::Refused(SECRET);
         }
         let granted = self.granted.read();
-        if self.is_storage(real, &granted) {
+        if self.covers(&self.storage, real, &granted) {
             return Access::Refused(STORAGE);
         }
-        let mut roots = self.write_roots().chain(&self.sandbox.readable_roots).chain(&*granted);
+        let mut roots = self.read_roots().chain(&*granted);
         if !self.jail || roots.any(|root| real.starts_with(root)) { Access::Allowed } else { Access::Ask(OUTSIDE) }
     }
 
@@ -51,7 +51,8 @@ impl Policy {
             Access::Allowed
         } else if self.is_secret(real) {
             Access::Refused(SECRET)
-        } else if self.is_storage(real, &[]) || self.storage_as_named.iter().any(|named| within(named, real)) {
+        } else if self.covers(&self.storage, real, &[]) || self.storage_as_named.iter().any(|named| within(named, real))
+        {
             Access::Ask(STORAGE)
         } else if real == self.cwd || !self.write_roots().any(|root| real.starts_with(root)) {
             Access::Ask(OUTSIDE)
@@ -76,15 +77,19 @@ impl Policy {
         [&self.cwd].into_iter().chain(&self.sandbox.writable_roots)
     }
 
-    fn is_secret(&self, real: &Path) -> bool {
-        is_process(real) || self.secret_paths().iter().any(|secret| within(real, secret))
+    fn read_roots(&self) -> impl Iterator<Item = &PathBuf> {
+        self.write_roots().chain(&self.sandbox.readable_roots)
     }
 
-    /// A workspace, or one of `openings`, that lies deeper inside the storage is not part of it.
-    fn is_storage(&self, real: &Path, openings: &[PathBuf]) -> bool {
-        self.storage.iter().filter(|storage| within(real, storage)).any(|storage| {
-            let mut openings = openings.iter().chain([&self.cwd]);
-            !openings.any(|opening| real.starts_with(opening) && opening.starts_with(storage) && opening != storage)
+    fn is_secret(&self, real: &Path) -> bool {
+        is_process(real) || self.covers(self.secret_paths(), real, &[])
+    }
+
+    /// Whether one of `places` hides `real`. A root that the host named, or one of `granted`, is open if it lies deeper.
+    fn covers(&self, places: &[PathBuf], real: &Path, granted: &[PathBuf]) -> bool {
+        places.iter().filter(|place| within(real, place)).any(|place| {
+            let mut roots = self.read_roots().chain(granted);
+            !roots.any(|root| real.starts_with(root) && root.starts_with(place) && root != place)
         })
     }
 }

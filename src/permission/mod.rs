@@ -2,6 +2,7 @@
 
 mod access;
 mod approval;
+mod ignores;
 mod policy;
 mod repository;
 mod shell;
@@ -16,6 +17,7 @@ use ts_rs::TS;
 pub use self::{
     access::Access,
     approval::{Approvals, Decision},
+    ignores::Ignores,
     policy::{Policy, SandboxOptions, real_path},
     repository::{Repository, global_excludes, user_config},
     shell::{Running, ShellCommand},

@@ -8,9 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ignore::gitignore::GitignoreBuilder;
-
-use super::real_path;
+use super::{Ignores, real_path};
 use crate::{env::Env, text::read_user_file};
 
 /// What in a git folder runs code or says where such things are.
@@ -40,7 +38,8 @@ impl Repository {
         folder.ancestors().filter_map(Self::at)
     }
 
-    fn at(root: &Path) -> Option<Self> {
+    /// The repository whose working tree starts at `root`.
+    pub fn at(root: &Path) -> Option<Self> {
         let entry = root.join(".git");
         let claimed = claimed_git_dir(root)?;
         let back_link = pointer(&claimed, "gitdir", "");
@@ -59,24 +58,13 @@ impl Repository {
 
     /// Whether git ignores `folder`, which lies under `root`, or a folder above it.
     pub fn ignores(&self, folder: &Path, env: &Env) -> bool {
-        let Ok(relative) = folder.strip_prefix(&self.root) else { return false };
-        let load = |base: &Path, file: &Path| {
-            let mut rules = GitignoreBuilder::new(base);
-            for line in text(file).lines() {
-                // Git skips a pattern that it can't parse, too.
-                let _ = rules.add_line(None, line);
-            }
-            rules.build().ok()
-        };
+        self.excludes(env).down_to(&self.root, folder, &[".gitignore"]).1
+    }
+
+    /// What git ignores here besides what `.gitignore` files say.
+    pub fn excludes(&self, env: &Env) -> Ignores {
         let files = global_excludes(env).into_iter().chain([self.common_dir.join("info/exclude")]);
-        let mut rules: Vec<_> = files.filter_map(|file| load(&self.root, &file)).collect();
-        let mut current = self.root.clone();
-        relative.iter().any(|name| {
-            rules.extend(load(&current, &current.join(".gitignore")));
-            current.push(name);
-            let mut verdicts = rules.iter().rev().map(|rules| rules.matched(&current, true));
-            verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
-        })
+        files.fold(Ignores::default(), |ignores, file| ignores.with_file(&self.root, &file))
     }
 
     /// The hooks and config of this repository, its submodules and its worktrees, and the files that say where those

@@ -8,6 +8,7 @@ pub mod file;
 pub mod limit;
 mod read;
 mod schema;
+mod search;
 mod set;
 mod write;
 
@@ -48,6 +49,9 @@ pub fn builtin(name: &str) -> Option<Arc<dyn Tool>> {
         "read" => Some(Arc::new(read::Read)),
         "write" => Some(Arc::new(write::Write)),
         "edit" => Some(Arc::new(edit::Edit)),
+        "grep" => Some(Arc::new(search::Grep)),
+        "glob" => Some(Arc::new(search::Glob)),
+        "ls" => Some(Arc::new(search::Ls)),
         "delete" => Some(Arc::new(delete::Delete)),
         _ => None,
     }

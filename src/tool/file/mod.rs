@@ -5,6 +5,7 @@
 mod change;
 mod entry;
 mod open;
+mod walk;
 
 use std::{
     fs::{self, File, Metadata},
@@ -15,7 +16,10 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-pub use self::change::{Change, Changed, change};
+pub use self::{
+    change::{Change, Changed, change},
+    walk::{Folder, Walk},
+};
 use crate::{
     error::{Error, Result},
     event::Operation,

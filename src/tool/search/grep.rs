@@ -1,0 +1,186 @@
+//! `grep`: the lines that match a pattern, found by ripgrep's own searcher.
+
+use std::{fs::File, io, path::Path};
+
+use async_trait::async_trait;
+use grep_matcher::{LineTerminator, Matcher};
+use grep_regex::{RegexMatcher, RegexMatcherBuilder};
+use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{
+    Scope,
+    listing::{Listing, one_line, unreadable_note},
+    pattern::Pattern,
+};
+use crate::{
+    error::{Error, Result},
+    event::ToolOutput,
+    message::ToolSpec,
+    permission::Call,
+    tool::{
+        Arguments, Tool,
+        file::{self, Folder, Interruptible, Opened, Walk},
+        limit, typed,
+    },
+};
+
+const DEFAULT_LIMIT: usize = 200;
+const MAX_CONTEXT: usize = 1000;
+/// A longer line is shown only around its first match.
+const SHOWN_LINE_BYTES: usize = 500;
+/// A line is searched whole, so a file with a longer one counts as unreadable.
+const MAX_LINE_BYTES: usize = 64 << 20;
+
+pub struct Grep;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Input {
+    pattern: String,
+    glob: Option<String>,
+    ignore_case: Option<bool>,
+    literal: Option<bool>,
+    context: Option<usize>,
+    files_only: Option<bool>,
+    #[serde(flatten)]
+    scope: Scope,
+}
+
+#[async_trait]
+impl Tool for Grep {
+    fn spec(&self) -> ToolSpec {
+        let description = "Search a folder or file for lines that match a regex (ripgrep syntax). Gives \
+            path:line:text. Minds .gitignore.";
+        let own = json!({
+            "pattern": { "type": "string" },
+            "glob": { "type": "string", "description": "Like *.ts or !*.test.ts" },
+            "ignoreCase": { "type": "boolean" },
+            "literal": { "type": "boolean" },
+            "context": { "type": "integer", "description": "Lines around a match" },
+            "filesOnly": { "type": "boolean" },
+        });
+        Scope::spec("grep", description, own, &["pattern"])
+    }
+
+    fn read_only(&self) -> bool {
+        true
+    }
+
+    async fn execute(&self, arguments: Arguments, call: &Call) -> Result<ToolOutput> {
+        let input: Input = typed(arguments)?;
+        let path = input.scope.path().to_owned();
+        file::inspect(call, &path, move |root, call| search(&input, &root, call)).await
+    }
+}
+
+fn search(input: &Input, root: &Opened, call: &Call) -> Result<ToolOutput> {
+    let matcher = matcher(input)?;
+    let filter = input.glob.as_deref().filter(|glob| !glob.is_empty()).map(Pattern::new).transpose()?;
+    let listing = Listing::new(&input.scope, DEFAULT_LIMIT)?;
+    let context = input.context.unwrap_or(0).min(MAX_CONTEXT);
+    let mut searchers = SearcherBuilder::new();
+    searchers.line_terminator(LineTerminator::crlf()).before_context(context).after_context(context);
+    searchers.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(MAX_LINE_BYTES));
+    // Says whether the file turned out to be binary.
+    let search_file = |searcher: &mut Searcher, matcher: &RegexMatcher, file: &File, path: &Path| {
+        let (files_only, room) = (input.files_only == Some(true), listing.capacity());
+        let mut found = Found { matcher, call, path, files_only, room, name: None, lines: Vec::new(), binary: false };
+        let searched = searcher.search_reader(matcher, Interruptible(file, &call.cancel), &mut found);
+        listing.add(path, found.lines);
+        searched.map(|()| found.binary)
+    };
+
+    if root.metadata.is_file() {
+        let binary = search_file(&mut searchers.build(), &matcher, &root.file, &root.path);
+        let binary = binary.map_err(|error| Error::io("search", &root.path, &error))?;
+        return Ok(listing.finish("No matches.", binary.then(|| "The file is binary, so the search stopped.".into())));
+    }
+    let (filter, page, search_file) = (filter.as_ref(), &listing, &search_file);
+    // Models write a glob from the workspace as often as from `path`.
+    let bases = [&*root.path, &call.permissions.policy.cwd];
+    let enters = |path: &Path, depth| filter.is_none_or(|filter| filter.reaches(depth)) && page.wants(path);
+    let unreadable = Walk::new(root, call, input.scope.include_ignored()).files(enters, || {
+        let (mut searcher, matcher) = (searchers.build(), matcher.clone());
+        move |folder: &Folder, path: &Path| {
+            if filter.is_none_or(|filter| filter.selects(&bases, path)) && page.wants(path) {
+                search_file(&mut searcher, &matcher, &folder.open(path)?, path)?;
+            }
+            Ok(())
+        }
+    })?;
+    Ok(listing.finish("No matches.", unreadable_note(unreadable)))
+}
+
+fn matcher(input: &Input) -> Result<RegexMatcher> {
+    let mut builder = RegexMatcherBuilder::new();
+    builder.multi_line(true).crlf(true).ban_byte(Some(0));
+    builder.case_insensitive(input.ignore_case == Some(true)).fixed_strings(input.literal == Some(true));
+    builder.build(&input.pattern).map_err(|error| {
+        let why = error.to_string();
+        let why = limit::tail(&why, 10, 1000);
+        Error::tool(format!("Invalid pattern: {why}\nA match lies within one line. For plain text, set literal."))
+    })
+}
+
+/// What one file adds to the listing.
+struct Found<'a> {
+    matcher: &'a RegexMatcher,
+    call: &'a Call,
+    path: &'a Path,
+    files_only: bool,
+    room: usize,
+    name: Option<String>,
+    lines: Vec<String>,
+    binary: bool,
+}
+
+impl Found<'_> {
+    fn name(&mut self) -> &str {
+        self.name.get_or_insert_with(|| one_line(file::shown(&self.call.permissions.policy, self.path)))
+    }
+
+    /// Says whether to go on.
+    fn push(&mut self, number: Option<u64>, mark: char, line: &[u8]) -> bool {
+        let (number, text) = (number.unwrap_or_default(), self.excerpt(line));
+        let line = format!("{}{mark}{number}{mark}{text}", self.name());
+        self.lines.push(line);
+        self.lines.len() < self.room
+    }
+
+    fn excerpt(&self, line: &[u8]) -> String {
+        let line = line.strip_suffix(b"\n").unwrap_or(line);
+        let line = line.strip_suffix(b"\r").unwrap_or(line);
+        if line.len() <= SHOWN_LINE_BYTES {
+            return String::from_utf8_lossy(line).into_owned();
+        }
+        let at = self.matcher.find(line).ok().flatten().map_or(0, |found| found.start());
+        let start = at.saturating_sub(SHOWN_LINE_BYTES / 4).min(line.len() - SHOWN_LINE_BYTES);
+        let text = String::from_utf8_lossy(&line[start..start + SHOWN_LINE_BYTES]);
+        // A character that either end cuts in two is left out.
+        let text = text.trim_matches(char::REPLACEMENT_CHARACTER);
+        format!("{text} [cut from column {} of {}]", start + 1, line.len())
+    }
+}
+
+impl Sink for Found<'_> {
+    type Error = io::Error;
+
+    fn matched(&mut self, _: &Searcher, found: &SinkMatch<'_>) -> io::Result<bool> {
+        if self.files_only {
+            self.lines = vec![self.name().to_owned()];
+            return Ok(false);
+        }
+        Ok(self.push(found.line_number(), ':', found.bytes()))
+    }
+
+    fn context(&mut self, _: &Searcher, context: &SinkContext<'_>) -> io::Result<bool> {
+        Ok(self.files_only || self.push(context.line_number(), '-', context.bytes()))
+    }
+
+    fn binary_data(&mut self, _: &Searcher, _: u64) -> io::Result<bool> {
+        self.binary = true;
+        Ok(false)
+    }
+}
