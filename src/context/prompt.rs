@@ -40,6 +40,11 @@ impl SystemPrompt {
         self.sections.push(section);
     }
 
+    pub fn with_section(&self, section: &str) -> Self {
+        let sections = self.sections.iter().cloned().chain([section.into()]).collect();
+        Self { workspace: self.workspace.clone(), sections, ..Self::bare(self.base.clone()) }
+    }
+
     /// The same `Arc` for as long as the situation is the same.
     pub fn render(&self, situation: &Situation) -> Arc<str> {
         let mut rendered = self.rendered.lock();

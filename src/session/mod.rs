@@ -3,6 +3,7 @@
 //! A session does one thing at a time. Whatever runs or changes it first takes its [`Claim`], and does so before
 //! any waiting, so that of two calls in a row the second is reliably refused as busy.
 
+mod delegate;
 mod open;
 mod options;
 mod output;
@@ -10,6 +11,7 @@ mod queue;
 mod reply;
 mod run;
 mod state;
+mod subagent;
 mod title;
 
 use std::sync::Arc;
@@ -24,6 +26,7 @@ pub use self::{
     queue::QueueEdit,
     run::{Finished, Input, RunOptions, RunResult},
     state::State,
+    subagent::Subagent,
 };
 use self::{queue::Queue, reply::Line, title::Titles};
 use crate::{
@@ -43,6 +46,8 @@ pub struct Session {
     pub id: Arc<str>,
     pub journal: Arc<Journal>,
     pub permissions: Arc<Permissions>,
+    /// The session that this one is a sub-agent of, and whose `permissions` it shares.
+    parent: Option<Arc<Session>>,
     runtime: Arc<ModelRuntime>,
     options: SessionOptions,
     events: Events,
@@ -173,7 +178,9 @@ impl Session {
     fn release(&self, status: &mut Status) {
         if !std::mem::replace(&mut status.closed, true) {
             self.titles.cancel();
-            self.permissions.approvals.set_handler(false);
+            if self.parent.is_none() {
+                self.permissions.approvals.set_handler(false);
+            }
             self.permissions.release_shell();
             self.journal.release();
         }

@@ -8,7 +8,8 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
-    ModelChoice, Session, SessionOptions, Status, options::choose_effort, queue::Queue, selection, title::Titles,
+    ModelChoice, Session, SessionOptions, Status, delegate::Delegate, options::choose_effort, queue::Queue, selection,
+    subagent, title::Titles,
 };
 use crate::{
     agent::{Hooks, NoHooks},
@@ -41,6 +42,8 @@ pub struct Setup {
     pub node: Option<PathBuf>,
     /// Makes it the loop alone: the system prompt is sent as it is, and no file is read for it.
     pub bare: bool,
+    /// Makes it a sub-agent of this session, with its permissions and its system prompt.
+    pub parent: Option<Arc<Session>>,
 }
 
 pub enum Storage {
@@ -65,9 +68,21 @@ struct Ground {
 
 impl Setup {
     pub fn new(options: SessionOptions, events: Events) -> Self {
-        let (settings, runtime, journal, tools, node) = Default::default();
+        let (settings, runtime, journal, tools, node, parent) = Default::default();
         let hooks = Arc::new(NoHooks);
-        Self { options, events, settings, runtime, journal, storage: Storage::Files, tools, hooks, node, bare: false }
+        Self {
+            options,
+            events,
+            settings,
+            runtime,
+            journal,
+            storage: Storage::Files,
+            tools,
+            hooks,
+            node,
+            bare: false,
+            parent,
+        }
     }
 
     pub async fn open(self) -> Result<Arc<Session>> {
@@ -80,7 +95,7 @@ impl Setup {
         if journal.is_current() || (is_ours && journal.is_draft()) {
             journal.save().await?;
         }
-        Ok(Arc::new(session))
+        Ok(session)
     }
 
     fn ground(&self) -> Result<Ground> {
@@ -116,15 +131,23 @@ impl Setup {
         Ok(Ground { cwd, agent_dir, settings, runtime, journal })
     }
 
-    fn assemble(mut self, ground: Ground) -> Result<Session> {
+    fn assemble(mut self, ground: Ground) -> Result<Arc<Session>> {
         let saved = ground.journal.read(|history| history.header().clone());
         let model = self.model(&ground, &saved)?;
         let effort = choose_effort(&model, self.options.effort, saved.model.as_ref().and_then(|model| model.effort))?;
         let preset = self.options.permission_preset.or(saved.permission_preset);
         let preset = preset.unwrap_or(ground.settings.default_permission_preset);
-        let policy = self.policy(&ground, &model)?;
-        let system_prompt = self.system_prompt(&policy)?;
-        let tools = Arc::new(toolset(self.tools.take())?);
+        let permissions = match &self.parent {
+            Some(parent) => parent.permissions.clone(),
+            None => {
+                let approvals = Approvals::new(saved.id.clone(), self.events.clone());
+                Arc::new(Permissions::new(self.policy(&ground, &model)?, preset, approvals))
+            }
+        };
+        let system_prompt = self.system_prompt(&permissions.policy)?;
+        let delegate = (self.options.delegation == Some(true)).then(Delegate::new);
+        let added = delegate.iter().map(|tool| CheckedTool::new(tool.clone()));
+        let tools = Arc::new(toolset(self.tools.take())?.with(added)?);
 
         let Ground { journal, runtime, .. } = ground;
         if saved.model != Some(selection(&model, effort)) {
@@ -133,11 +156,11 @@ impl Setup {
         if saved.permission_preset != Some(preset) {
             journal.stage(Record::Preset { permission_preset: preset });
         }
-        let approvals = Approvals::new(saved.id.clone(), self.events.clone());
-        Ok(Session {
+        let session = Arc::new(Session {
             id: saved.id.into(),
             journal,
-            permissions: Arc::new(Permissions::new(policy, preset, approvals)),
+            permissions,
+            parent: self.parent,
             runtime,
             options: self.options,
             events: self.events,
@@ -158,7 +181,9 @@ impl Setup {
                 usage: Usage::default(),
             }),
             idle: tokio::sync::Notify::new(),
-        })
+        });
+        delegate.inspect(|tool| tool.serve(&session));
+        Ok(session)
     }
 
     fn model(&self, Ground { runtime, settings, .. }: &Ground, saved: &Header) -> Result<Model> {
@@ -196,6 +221,9 @@ impl Setup {
     }
 
     fn system_prompt(&self, policy: &Policy) -> Result<SystemPrompt> {
+        if let Some(parent) = &self.parent {
+            return Ok(parent.system_prompt.with_section(subagent::ROLE));
+        }
         let base = self.options.system_prompt.clone();
         if self.bare {
             return Ok(SystemPrompt::bare(base.unwrap_or_default()));

@@ -39,6 +39,8 @@ pub struct SessionOptions {
     pub system_prompt: Option<String>,
     /// Leaves out `AGENTS.md` and its kin.
     pub no_context_files: Option<bool>,
+    /// Adds the `delegate` tool. Default: `false`.
+    pub delegation: Option<bool>,
     /// The most requests in one run. Default: 200.
     pub max_turns: Option<NonZeroU64>,
     /// Keeps reads to the workspace. Default: `true`.

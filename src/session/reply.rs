@@ -97,7 +97,9 @@ impl Session {
     ) -> Reply {
         let retry = self.options.retry.unwrap_or_default();
         let reply = provider::complete(client, model, request, retry, events, cancel).await;
-        self.status.lock().usage += reply.message.usage;
+        for session in [self].into_iter().chain(self.parent.as_deref()) {
+            session.status.lock().usage += reply.message.usage;
+        }
         reply
     }
 

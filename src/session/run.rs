@@ -111,7 +111,9 @@ impl Claim {
             Some(_) => Outcome::Error,
         };
         let mut result = run.result.into_inner();
-        result.denied = session.permissions.take_denied();
+        if session.parent.is_none() {
+            result.denied = session.permissions.take_denied();
+        }
         if outcome == Outcome::Cancelled {
             result.stop_reason = StopReason::Aborted;
         }

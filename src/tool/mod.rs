@@ -58,7 +58,7 @@ pub fn builtin(name: &str) -> Option<Arc<dyn Tool>> {
 }
 
 /// The spec of a tool whose arguments are the object that `properties` describes.
-fn spec(name: &str, description: &str, properties: Value, required: &[&str]) -> ToolSpec {
+pub fn spec(name: &str, description: &str, properties: Value, required: &[&str]) -> ToolSpec {
     let parameters = serde_json::json!({ "type": "object", "properties": properties, "required": required });
     ToolSpec { name: name.into(), description: description.into(), parameters }
 }

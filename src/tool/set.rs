@@ -102,8 +102,20 @@ impl Toolset {
         if let Some(twice) = names.windows(2).find(|pair| pair[0] == pair[1]) {
             return Err(Error::invalid(format!("Invalid tools: two are named {:?}. Rename or remove one.", twice[0])));
         }
+        Ok(Self::of(tools))
+    }
+
+    fn of(tools: Vec<Arc<CheckedTool>>) -> Self {
         let specs = Arc::new(tools.iter().map(|tool| tool.spec.clone()).collect());
-        Ok(Self { specs, weight: tools.iter().map(|tool| tool.weight).sum(), tools })
+        Self { specs, weight: tools.iter().map(|tool| tool.weight).sum(), tools }
+    }
+
+    pub fn with(&self, more: impl IntoIterator<Item = Arc<CheckedTool>>) -> Result<Self> {
+        Self::new(self.tools.iter().cloned().chain(more).collect())
+    }
+
+    pub fn only(&self, keep: impl Fn(&CheckedTool) -> bool) -> Self {
+        Self::of(self.tools.iter().filter(|tool| keep(tool)).cloned().collect())
     }
 
     pub fn find(&self, name: &str) -> Result<&Arc<CheckedTool>> {

@@ -1,0 +1,80 @@
+//! `delegate`: hands a task to a sub-agent that can only read, and waits for its answer.
+
+use std::sync::{Arc, OnceLock, Weak};
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::sync::Semaphore;
+
+use super::{Session, Subagent, closed};
+use crate::{
+    error::{Error, Result},
+    event::{Event, RunEvent, Sink, ToolOutput},
+    message::ToolSpec,
+    permission::Call,
+    tool::{self, Arguments, CheckedTool, Tool, limit},
+};
+
+const MOST_AT_ONCE: usize = 8;
+
+pub struct Delegate {
+    /// Weak, because the session holds its tools.
+    session: OnceLock<Weak<Session>>,
+    places: Semaphore,
+}
+
+#[derive(Deserialize)]
+struct Input {
+    task: String,
+}
+
+impl Delegate {
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self { session: OnceLock::new(), places: Semaphore::new(MOST_AT_ONCE) })
+    }
+
+    pub fn serve(&self, session: &Arc<Session>) {
+        self.session.get_or_init(|| Arc::downgrade(session));
+    }
+}
+
+#[async_trait]
+impl Tool for Delegate {
+    fn spec(&self) -> ToolSpec {
+        let description = "Give an independent task to a fresh agent with read-only tools, and get its answer. It \
+                           sees nothing of this conversation. Calls in one reply run at once.";
+        tool::spec("delegate", description, json!({ "task": { "type": "string" } }), &["task"])
+    }
+
+    fn read_only(&self) -> bool {
+        true
+    }
+
+    async fn execute(&self, arguments: Arguments, call: &Call) -> Result<ToolOutput> {
+        let Input { task } = tool::typed(arguments)?;
+        let _place = call.cancel.run_until_cancelled(self.places.acquire()).await.ok_or_else(Error::aborted)?;
+        let parent = self.session.get().and_then(Weak::upgrade).ok_or_else(closed)?;
+        let events = Arc::new(Progress(call.clone()));
+        let subagent = Subagent { task, tools: &CheckedTool::read_only, events, cancel: &call.cancel };
+        Ok(limit::cap(ToolOutput::text(subagent.run(parent).await?)))
+    }
+}
+
+/// Reports the name of each tool that the sub-agent uses as a line of the call's output.
+struct Progress(Call);
+
+#[async_trait]
+impl Sink for Progress {
+    fn emit(&self, event: Event<'_>) {
+        let Call { id, tool, events, .. } = &self.0;
+        if let Event::Run(RunEvent::ToolExecutionStart { tool_name, .. }) = event {
+            let output = &format!("{tool_name}\n");
+            events.emit(RunEvent::ToolExecutionUpdate { tool_call_id: id, tool_name: tool, output }.into());
+        }
+    }
+
+    fn delta(&self, _: usize, _: &str) {}
+
+    async fn flush(&self) {}
+}

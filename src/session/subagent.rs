@@ -1,0 +1,104 @@
+//! A sub-agent: a fresh conversation in memory that does one task for a session.
+//!
+//! It holds its parent's very permissions, and not a copy, and some of its parent's very tools. So it can never do
+//! more than the parent, its requests for approval reach the parent's handler, and what it is refused is in the
+//! parent's result. It holds the parent, and the parent never holds it.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio_util::sync::CancellationToken;
+
+use super::{Claim, Finished, Input, ModelChoice, RunOptions, Session, SessionOptions, Setup, Storage};
+use crate::{
+    agent::{Hooks, Verdict},
+    error::{Code, Error, Result},
+    event::{Events, ToolOutput},
+    message::StopReason,
+    permission::Call,
+    settings::Settings,
+    tool::{Arguments, CheckedTool},
+};
+
+/// What its system prompt has beyond the parent's.
+pub const ROLE: &str = "You are a sub-agent, with one task from another agent. No one can answer questions. Only \
+                        your last message is passed on, so put all your findings in it.";
+
+/// The tools that start sub-agents, which no sub-agent gets.
+const STARTERS: [&str; 2] = ["delegate", "spawn"];
+
+pub struct Subagent<'a> {
+    pub task: String,
+    /// Which of the parent's tools it gets.
+    pub tools: &'a (dyn Fn(&CheckedTool) -> bool + Sync),
+    /// Where its own events go.
+    pub events: Events,
+    pub cancel: &'a CancellationToken,
+}
+
+impl Subagent<'_> {
+    /// Gives its answer. Running out of turns or tokens, or saying nothing, is a failure.
+    pub async fn run(self, parent: Arc<Session>) -> Result<String> {
+        let input = Input::prompt(self.task.into())?;
+        let tools = parent.tools().only(|tool| (self.tools)(tool) && !STARTERS.contains(&&*tool.spec.name));
+        let session = setup(parent, self.events).open().await?;
+        *session.tools.lock() = Arc::new(tools);
+        let cancel = session.status.lock().claimed.insert(self.cancel.child_token()).clone();
+        let Finished { result, error } = Claim { session, cancel }.run(input, RunOptions::default()).await;
+        let failure = match error {
+            Some(error) if error.code == Code::MaxTurns => format!("it used all its {} turns", result.turns),
+            Some(error) if error.code == Code::Aborted => return Err(error),
+            Some(error) => return Err(Error { message: format!("The sub-agent failed: {error}"), ..error }),
+            None if result.stop_reason == StopReason::Length => "its reply was cut off by the limit on tokens".into(),
+            None if result.text.trim().is_empty() => "it gave no answer".into(),
+            None => return Ok(result.text),
+        };
+        let words = if result.text.trim().is_empty() { "" } else { " Its last words:\n" };
+        Err(Error::tool(format!("The sub-agent did not finish: {failure}.{words}{}", result.text.trim())))
+    }
+}
+
+/// Options are passed on one by one, so that none that adds tools or files is passed on by accident.
+fn setup(parent: Arc<Session>, events: Events) -> Setup {
+    let (model, inherited) = (parent.model(), &parent.options);
+    let options = SessionOptions {
+        cwd: Some(parent.permissions.policy.cwd.clone()),
+        agent_dir: inherited.agent_dir.clone(),
+        env: inherited.env.clone(),
+        model: Some(ModelChoice {
+            provider: model.provider.clone(),
+            id: model.id.clone(),
+            context_window: model.context_window.try_into().ok(),
+            max_tokens: model.max_tokens.try_into().ok(),
+        }),
+        effort: Some(parent.status.lock().effort),
+        max_turns: inherited.max_turns,
+        max_tokens: inherited.max_tokens,
+        temperature: inherited.temperature,
+        retry: inherited.retry,
+        ..SessionOptions::default()
+    };
+    Setup {
+        settings: Some(Settings::default()),
+        runtime: Some(parent.runtime.clone()),
+        storage: Storage::Memory,
+        tools: Some(Vec::new()),
+        hooks: Arc::new(ToolHooks(parent.hooks.clone())),
+        parent: Some(parent),
+        ..Setup::new(options, events)
+    }
+}
+
+/// The parent's hooks around tool calls. Those that judge an answer are about the parent's own.
+struct ToolHooks(Arc<dyn Hooks>);
+
+#[async_trait]
+impl Hooks for ToolHooks {
+    async fn before_tool_call(&self, call: &Call, arguments: &Arguments) -> Result<Verdict> {
+        self.0.before_tool_call(call, arguments).await
+    }
+
+    async fn after_tool_call(&self, call: &Call, arguments: &Arguments, output: ToolOutput) -> Result<ToolOutput> {
+        self.0.after_tool_call(call, arguments, output).await
+    }
+}
