@@ -219,6 +219,70 @@ export type LongInputPrice = {
   cacheWrite: number;
 };
 /**
+ * An MCP server: a `command` to start, or a `url` to connect to.
+ */
+export type McpServerConfig = {
+  /**
+   * Default: `stdio` with a `command`, `http` with a `url`.
+   */
+  type?: McpTransport;
+  /**
+   * A program on `PATH`, or a path. No shell reads it.
+   */
+  command?: string;
+  args?: Array<string>;
+  /**
+   * Added to the few variables that every server gets.
+   */
+  env?: Record<string, string | undefined>;
+  /**
+   * Default: the process's folder, or that of the `.mcp.json`.
+   */
+  cwd?: string;
+  url?: string;
+  headers?: {
+    [key in string]: string;
+  };
+  /**
+   * How long a call may go without an answer or a report of progress. Default: 120,000.
+   */
+  timeoutMs?: number;
+  /**
+   * How long after its start requests to the model wait for this server. Default: 5,000.
+   */
+  waitMs?: number;
+  /**
+   * Leaves the server out.
+   */
+  disabled?: boolean;
+};
+/**
+ * An MCP server at one moment.
+ */
+export type McpServerStatus = {
+  name: string;
+  status: McpState;
+  /**
+   * The names that the model knows its tools by.
+   */
+  tools: Array<string>;
+  /**
+   * Why it last failed, until it connects again.
+   */
+  error?: string;
+};
+/**
+ * MCP servers by name.
+ */
+export type McpServers = {
+  [key in string]: McpServerConfig;
+};
+export type McpState = "connecting" | "connected" | "failed" | "closed";
+/**
+ * `http` is streamable HTTP, and `sse` the transport that it replaced.
+ */
+export type McpTransport = "stdio" | "http" | "sse";
+/**
  * One entry of a conversation.
  */
 export type Message =
@@ -455,6 +519,10 @@ export type RunEvent =
       queue: Array<QueuedInput>;
     }
   | {
+      type: "mcp_status";
+      servers: Array<McpServerStatus>;
+    }
+  | {
       type: "agent_settled";
       outcome: RunOutcome;
     };
@@ -660,6 +728,10 @@ export type SessionOptions = {
   sessionKey?: string;
   title?: TitleOptions;
   /**
+   * MCP servers that start and end with this session. To share them among sessions, use `mcpManager`.
+   */
+  mcpServers?: McpServers;
+  /**
    * Opens the session even if its model can't be reached, so that you can read it or call `setModel`.
    */
   allowUnavailableModel?: boolean;
@@ -691,6 +763,10 @@ export type SessionStatus = {
    * Whether the last run stopped before the model was done.
    */
   canResume: boolean;
+  /**
+   * The MCP servers, if the session has any.
+   */
+  mcpServers?: Array<McpServerStatus>;
   /**
    * As of the last request.
    */
@@ -1060,6 +1136,26 @@ export interface Hooks {
 }
 /** Returns a decision, or nothing and calls `respondToApproval` later. If it throws, the answer is no. */
 export type ApprovalHandler = (request: ApprovalRequest) => Maybe<ApprovalDecision>;
+/** The options of `McpManager`. */
+export type McpManagerOptions = {
+  /** Stands in for `process.env`. */
+  env?: Record<string, string | undefined>;
+};
+/** Connections to MCP servers, for any number of sessions. While idle, it doesn't keep the process alive. */
+export declare class McpManager {
+  /** Starts connecting to `servers`, or to those of the `.mcp.json` at that path. */
+  constructor(servers: McpServers | string, options?: McpManagerOptions);
+  /** The servers as they are now, by name. */
+  list(): McpServerStatus[];
+  /** Waits until each server has connected or failed, and gives the list. */
+  ready(): Promise<McpServerStatus[]>;
+  /** Connects to a server anew, and gives how that went. */
+  retry(name: string): Promise<McpServerStatus>;
+  /** Ends every connection, and waits until the servers' processes are gone. */
+  close(): Promise<void>;
+  /** Calls `close`, for `await using`. */
+  [Symbol.asyncDispose](): Promise<void>;
+}
 /** A session file's path, or a conversation's name within its workspace. */
 export type SessionLocation =
   | string
@@ -1227,6 +1323,8 @@ export type AgentSessionOptions = SessionOptions & {
   /** Names of built-in tools, and tools of your own. Default: `read bash edit write grep glob ls remember`. */
   tools?: readonly (string | Tool)[];
   hooks?: Hooks;
+  /** MCP servers that other sessions use too. They stay open when this one closes. */
+  mcpManager?: McpManager;
   /** `false` keeps the session in memory only. Default: a JSONL file. */
   storage?: false;
 };

@@ -7,6 +7,7 @@ import { invalid } from "./errors";
 import type { SessionOptions, Wiring } from "./generated/wire";
 import { type Hooks, present } from "./hooks";
 import { Host } from "./host";
+import { McpManager } from "./mcp";
 import { ModelRuntime } from "./models";
 import { operation, port, register } from "./port";
 import { AgentSession, type OutputSchema, type PromptOptions, type ResultOf } from "./session";
@@ -26,6 +27,8 @@ export type AgentSessionOptions = SessionOptions & {
   /** Names of built-in tools, and tools of your own. Default: `read bash edit write grep glob ls remember`. */
   tools?: readonly (string | Tool)[];
   hooks?: Hooks;
+  /** MCP servers that other sessions use too. They stay open when this one closes. */
+  mcpManager?: McpManager;
   /** `false` keeps the session in memory only. Default: a JSONL file. */
   storage?: false;
 };
@@ -38,10 +41,21 @@ export async function createAgentSession(options: AgentSessionOptions = {}): Pro
 /** With `bare`, the session is the loop alone. */
 export async function open(options: AgentSessionOptions, bare = false): Promise<AgentSession> {
   expectObject("options", options);
-  const { modelRuntime, settingsManager, sessionManager, tools, hooks = {}, storage, env, ...data } = options;
+  const {
+    modelRuntime,
+    settingsManager,
+    sessionManager,
+    mcpManager,
+    tools,
+    hooks = {},
+    storage,
+    env,
+    ...data
+  } = options;
   expectInstance("modelRuntime", modelRuntime, ModelRuntime);
   expectInstance("settingsManager", settingsManager, SettingsManager);
   expectInstance("sessionManager", sessionManager, SessionManager);
+  expectInstance("mcpManager", mcpManager, McpManager);
   if (tools !== undefined && !Array.isArray(tools)) throw invalid("Invalid tools: it must be an array.");
   if (storage !== undefined && storage !== false) throw invalid("Invalid storage: it must be false.");
 
@@ -60,7 +74,10 @@ export async function open(options: AgentSessionOptions, bare = false): Promise<
   const host = new Host(own, hooks, (receiver) => new addon.Conversation(port(), register(receiver)));
   const manager = sessionManager ?? new SessionManager(addon.Saved.empty());
   const settings = encode({ ...data, env: environment(env) });
-  await operation(() => host.conversation.open(settings, encode(wiring), manager.saved, modelRuntime?.models), host);
+  await operation(
+    () => host.conversation.open(settings, encode(wiring), manager.saved, modelRuntime?.models, mcpManager?.mcp),
+    host,
+  );
   return new AgentSession(host, manager, modelRuntime);
 }
 

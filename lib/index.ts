@@ -14,6 +14,9 @@ export type {
   ApprovalRequest,
   ContentBlock,
   ErrorCode,
+  McpServerConfig,
+  McpServerStatus,
+  McpServers,
   Message,
   Model,
   ModelConfig,
@@ -28,6 +31,7 @@ export type {
   Usage,
 } from "./generated/wire";
 export type { Hooks } from "./hooks";
+export { McpManager, type McpManagerOptions } from "./mcp";
 export { createModelRuntime, createProviderRuntime, ModelRuntime, type ModelRuntimeOptions } from "./models";
 export { sandboxStatus } from "./sandbox";
 export { AgentSession, type PromptOptions } from "./session";

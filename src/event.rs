@@ -104,6 +104,10 @@ pub enum RunEvent<'a> {
     QueueChanged {
         queue: &'a [QueuedInput],
     },
+    /// The MCP servers, before the first request and before any that finds them changed.
+    McpStatus {
+        servers: &'a [McpServerStatus],
+    },
     /// The last event of every accepted prompt.
     AgentSettled {
         outcome: Outcome,
@@ -127,6 +131,28 @@ impl<'a> From<RunEvent<'a>> for Event<'a> {
     fn from(event: RunEvent<'a>) -> Self {
         Self::Run(event)
     }
+}
+
+/// An MCP server at one moment.
+#[derive(Clone, Debug, PartialEq, Serialize, TS)]
+#[ts(optional_fields)]
+pub struct McpServerStatus {
+    pub name: String,
+    pub status: McpState,
+    /// The names that the model knows its tools by.
+    pub tools: Vec<String>,
+    /// Why it last failed, until it connects again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, TS)]
+#[serde(rename_all = "lowercase")]
+pub enum McpState {
+    Connecting,
+    Connected,
+    Failed,
+    Closed,
 }
 
 /// What a tool gives back.

@@ -1,6 +1,6 @@
 //! Loop's engine. Each module imports only from those below it in this list:
 //!
-//! `node`, `session`, `agent`, `context`, `tool`, `permission`, `sandbox`, `provider`, `store`, and then the
+//! `node`, `session`, `agent`, `context`, `mcp`, `tool`, `permission`, `sandbox`, `provider`, `store`, and then the
 //! leaves. Commands go down and events come up.
 
 pub mod node;
@@ -10,6 +10,8 @@ pub mod session;
 pub mod agent;
 
 pub mod context;
+
+pub mod mcp;
 
 pub mod tool;
 

@@ -4,7 +4,7 @@
 export declare class Conversation {
   constructor(port: Port, target: number)
   /** `saved` is the journal to go on with or, if it is empty, gets the new one. */
-  open(options: string, wiring: string, saved: Saved, models?: Models | undefined | null): number
+  open(options: string, wiring: string, saved: Saved, models?: Models | undefined | null, mcp?: Mcp | undefined | null): number
   /** With no `content`, resumes. */
   run(content: string | undefined | null, options: string): number
   runQueued(): number | null
@@ -28,6 +28,15 @@ export declare class Conversation {
   close(options: string): number
   /** Frees what a closed session still holds, without waiting for the garbage collector. */
   forget(): void
+}
+
+export declare class Mcp {
+  static fromServers(servers: string, env: string): Mcp
+  static fromFile(path: string, env: string): Mcp
+  list(): string
+  ready(port: Port): number
+  retry(port: Port, name: string): number
+  close(port: Port): number
 }
 
 /** The messages at one moment. They stay in Rust until they are asked for. */

@@ -224,6 +224,71 @@ export type Location = { path: string } | { keyed: { shelf: Shelf; sessionKey: s
 export type LongInputPrice = { above: number; input: number; output: number; cacheRead: number; cacheWrite: number };
 
 /**
+ * An MCP server: a `command` to start, or a `url` to connect to.
+ */
+export type McpServerConfig = {
+  /**
+   * Default: `stdio` with a `command`, `http` with a `url`.
+   */
+  type?: McpTransport;
+  /**
+   * A program on `PATH`, or a path. No shell reads it.
+   */
+  command?: string;
+  args?: Array<string>;
+  /**
+   * Added to the few variables that every server gets.
+   */
+  env?: Record<string, string | undefined>;
+  /**
+   * Default: the process's folder, or that of the `.mcp.json`.
+   */
+  cwd?: string;
+  url?: string;
+  headers?: { [key in string]: string };
+  /**
+   * How long a call may go without an answer or a report of progress. Default: 120,000.
+   */
+  timeoutMs?: number;
+  /**
+   * How long after its start requests to the model wait for this server. Default: 5,000.
+   */
+  waitMs?: number;
+  /**
+   * Leaves the server out.
+   */
+  disabled?: boolean;
+};
+
+/**
+ * An MCP server at one moment.
+ */
+export type McpServerStatus = {
+  name: string;
+  status: McpState;
+  /**
+   * The names that the model knows its tools by.
+   */
+  tools: Array<string>;
+  /**
+   * Why it last failed, until it connects again.
+   */
+  error?: string;
+};
+
+/**
+ * MCP servers by name.
+ */
+export type McpServers = { [key in string]: McpServerConfig };
+
+export type McpState = "connecting" | "connected" | "failed" | "closed";
+
+/**
+ * `http` is streamable HTTP, and `sse` the transport that it replaced.
+ */
+export type McpTransport = "stdio" | "http" | "sse";
+
+/**
  * One entry of a conversation.
  */
 export type Message =
@@ -425,6 +490,7 @@ export type RunEvent =
   | { type: "permission_changed"; permissionPreset: PermissionPreset }
   | { type: "session_title"; title: string }
   | { type: "queue_changed"; queue: Array<QueuedInput> }
+  | { type: "mcp_status"; servers: Array<McpServerStatus> }
   | { type: "agent_settled"; outcome: RunOutcome };
 
 /**
@@ -637,6 +703,10 @@ export type SessionOptions = {
   sessionKey?: string;
   title?: TitleOptions;
   /**
+   * MCP servers that start and end with this session. To share them among sessions, use `mcpManager`.
+   */
+  mcpServers?: McpServers;
+  /**
    * Opens the session even if its model can't be reached, so that you can read it or call `setModel`.
    */
   allowUnavailableModel?: boolean;
@@ -669,6 +739,10 @@ export type SessionStatus = {
    * Whether the last run stopped before the model was done.
    */
   canResume: boolean;
+  /**
+   * The MCP servers, if the session has any.
+   */
+  mcpServers?: Array<McpServerStatus>;
   /**
    * As of the last request.
    */

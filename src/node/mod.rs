@@ -8,6 +8,7 @@
 mod call;
 mod host;
 pub mod journal;
+pub mod mcp;
 pub mod models;
 pub mod port;
 mod queue;

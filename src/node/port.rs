@@ -45,7 +45,7 @@ tokio::task_local! {
 }
 
 /// Started by the first operation, so that importing starts no thread.
-fn runtime() -> Result<&'static Runtime> {
+pub(super) fn runtime() -> Result<&'static Runtime> {
     static RUNTIME: OnceLock<Runtime> = OnceLock::new();
     if let Some(runtime) = RUNTIME.get() {
         return Ok(runtime);

@@ -10,6 +10,7 @@ use super::{
     Held, encode,
     host::{HooksPresent, HostHooks, HostTool, ToolDeclaration},
     journal::Saved,
+    mcp::Mcp,
     models::Models,
     parse,
     port::{Peer, Port},
@@ -103,7 +104,14 @@ impl Conversation {
 
     /// `saved` is the journal to go on with or, if it is empty, gets the new one.
     #[napi(catch_unwind)]
-    pub fn open(&self, options: String, wiring: String, saved: &Saved, models: Option<&Models>) -> napi::Result<u32> {
+    pub fn open(
+        &self,
+        options: String,
+        wiring: String,
+        saved: &Saved,
+        models: Option<&Models>,
+        mcp: Option<&Mcp>,
+    ) -> napi::Result<u32> {
         let Wiring { tools, hooks, settings, in_memory, node, bare } = parse("option", &wiring)?;
         let choice = |entry| match entry {
             ToolEntry::Named(name) => ToolChoice::Named(name),
@@ -116,6 +124,7 @@ impl Conversation {
             storage: if in_memory { Storage::Memory } else { Storage::Files },
             tools: tools.map(|tools| tools.into_iter().map(choice).collect()),
             hooks: Arc::new(HostHooks(self.peer.clone(), hooks)),
+            mcp: mcp.map(|mcp| mcp.0.clone()),
             node: Some(node),
             bare,
             ..Setup::new(parse("option", &options)?, Arc::new(self.peer.clone()))

@@ -20,7 +20,7 @@ pub use self::{
     ignores::Ignores,
     policy::{Policy, SandboxOptions, real_path},
     repository::{Repository, global_excludes, user_config},
-    shell::{Running, ShellCommand},
+    shell::{Running, ShellCommand, environment::base_variables},
 };
 use crate::{
     error::{Code, Error, Result},

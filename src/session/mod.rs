@@ -4,6 +4,7 @@
 //! any waiting, so that of two calls in a row the second is reliably refused as busy.
 
 mod delegate;
+mod mcp;
 mod open;
 mod options;
 mod output;
@@ -54,6 +55,7 @@ pub struct Session {
     hooks: Arc<dyn Hooks>,
     system_prompt: SystemPrompt,
     tools: Mutex<Arc<Toolset>>,
+    mcp: Option<mcp::Mcp>,
     titles: Titles,
     /// Made by the first request to the current model.
     line: tokio::sync::Mutex<Option<Line>>,
@@ -171,6 +173,9 @@ impl Session {
                 break;
             }
         }
+        if let Some(servers) = self.own_mcp() {
+            servers.close().await;
+        }
         self.journal.released().await;
         Ok(())
     }
@@ -182,6 +187,7 @@ impl Session {
                 self.permissions.approvals.set_handler(false);
             }
             self.permissions.release_shell();
+            self.own_mcp().inspect(|servers| servers.stop());
             self.journal.release();
         }
     }

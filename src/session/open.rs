@@ -38,6 +38,8 @@ pub struct Setup {
     pub storage: Storage,
     pub tools: Option<Vec<ToolChoice>>,
     pub hooks: Arc<dyn Hooks>,
+    /// Servers that others use too. Those of `options.mcp_servers` are the session's alone.
+    pub mcp: Option<Arc<crate::mcp::Manager>>,
     /// The Node binary that runs the host.
     pub node: Option<PathBuf>,
     /// Makes it the loop alone: the system prompt is sent as it is, and no file is read for it.
@@ -82,6 +84,7 @@ impl Setup {
             node,
             bare: false,
             parent,
+            mcp: None,
         }
     }
 
@@ -148,6 +151,7 @@ impl Setup {
         let delegate = (self.options.delegation == Some(true)).then(Delegate::new);
         let added = delegate.iter().map(|tool| CheckedTool::new(tool.clone()));
         let tools = Arc::new(toolset(self.tools.take())?.with(added)?);
+        let mcp = super::mcp::Mcp::open(self.mcp.take(), &mut self.options, &tools)?;
 
         let Ground { journal, runtime, .. } = ground;
         if saved.model != Some(selection(&model, effort)) {
@@ -167,6 +171,7 @@ impl Setup {
             hooks: self.hooks,
             system_prompt,
             tools: Mutex::new(tools),
+            mcp,
             titles: Titles::default(),
             line: tokio::sync::Mutex::default(),
             status: Mutex::new(Status {

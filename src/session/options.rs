@@ -56,6 +56,8 @@ pub struct SessionOptions {
     /// Names a conversation of this workspace, which is created or resumed by that name.
     pub session_key: Option<String>,
     pub title: Option<TitleOptions>,
+    /// MCP servers that start and end with this session. To share them among sessions, use `mcpManager`.
+    pub mcp_servers: Option<crate::mcp::Servers>,
     /// Opens the session even if its model can't be reached, so that you can read it or call `setModel`.
     pub allow_unavailable_model: Option<bool>,
 }

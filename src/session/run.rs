@@ -151,6 +151,8 @@ impl Run<'_> {
             }
             (Some(Earlier::Latest), _) | (None, Input::Resume) => self.take_up()?,
         }
+        // A call that is taken up again needs its tool before any request.
+        session.refresh_mcp(self.cancel).await?;
         agent::drive(self, session.options.max_turns.map_or(DEFAULT_MAX_TURNS, NonZeroU64::get)).await
     }
 
@@ -240,6 +242,7 @@ impl Conversation for Run<'_> {
     }
 
     async fn reply(&self) -> Result<()> {
+        self.session.refresh_mcp(self.cancel).await?;
         let reply = self.session.reply(self.cancel).await?;
         self.note_reply(&reply.message);
         self.result.lock().turns += 1;

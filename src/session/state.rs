@@ -7,7 +7,7 @@ use ts_rs::TS;
 
 use super::Session;
 use crate::{
-    event::{ApprovalRequest, ContextBudget, Outcome, QueuedInput},
+    event::{ApprovalRequest, ContextBudget, McpServerStatus, Outcome, QueuedInput},
     message::Effort,
     preset::Preset,
     provider::Model,
@@ -36,6 +36,9 @@ pub struct State {
     pub queue: Vec<QueuedInput>,
     /// Whether the last run stopped before the model was done.
     pub can_resume: bool,
+    /// The MCP servers, if the session has any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mcp_servers: Option<Vec<McpServerStatus>>,
     /// As of the last request.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context_budget: Option<ContextBudget>,
@@ -57,6 +60,7 @@ impl Session {
             title,
             queue: status.queue.clone(),
             can_resume: unfinished && status.claimed.is_none(),
+            mcp_servers: self.mcp_status(),
             context_budget: status.context_budget,
         }
     }

@@ -19,6 +19,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 pub use self::{
+    read::image,
     schema::Schema,
     set::{CheckedTool, MAX_NAME_LENGTH, Toolset},
 };

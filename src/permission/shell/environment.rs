@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, env, ffi::OsString, path::PathBuf};
 
-use crate::{permission::Policy, sandbox::Scratch};
+use crate::{env::Env, permission::Policy, sandbox::Scratch};
 
 /// The variables that name a toolchain's folder, which is then readable too.
 pub const TOOLCHAIN_FOLDERS: &[&str] = &[
@@ -73,13 +73,23 @@ const UNATTENDED: &[(&str, &str)] = &[
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
+fn is_listed(name: &str, network: bool) -> bool {
+    let for_network = || CERTIFICATES.contains(&name) || PROXIES.contains(&&*name.to_uppercase());
+    PASSED.contains(&name) || TOOLCHAIN_FOLDERS.contains(&name) || name.starts_with("LC_") || (network && for_network())
+}
+
+/// What a program with the network needs of the `host`'s variables. No key is among them.
+pub fn base_variables(host: &Env) -> BTreeMap<String, String> {
+    let passed = host.iter().filter(|(name, _)| is_listed(name, true) || matches!(*name, "SHELL" | "TMPDIR"));
+    let passed = passed.filter(|(_, value)| !value.is_empty());
+    [("PATH", DEFAULT_PATH)].into_iter().chain(passed).map(|(name, value)| (name.into(), value.into())).collect()
+}
+
 /// Those of a confined command if there is a `scratch`, and otherwise the host's. The provider's key is in neither.
 pub fn variables(policy: &Policy, extra_path: &[PathBuf], scratch: Option<&Scratch>) -> BTreeMap<String, OsString> {
     let passes = |name: &str| {
-        let for_network = || CERTIFICATES.contains(&name) || PROXIES.contains(&&*name.to_uppercase());
-        let listed = PASSED.contains(&name) || TOOLCHAIN_FOLDERS.contains(&name) || name.starts_with("LC_");
         let is_key = policy.key_variables.iter().any(|key| key == name);
-        !is_key && (scratch.is_none() || listed || (policy.sandbox.network && for_network()))
+        !is_key && (scratch.is_none() || is_listed(name, policy.sandbox.network))
     };
     let given = policy.env.iter().filter(|(name, _)| passes(name)).chain(UNATTENDED.iter().copied());
     let mut variables: BTreeMap<_, OsString> = given.map(|(name, value)| (name.to_owned(), value.into())).collect();

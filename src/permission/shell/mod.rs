@@ -4,7 +4,7 @@
 //! commands that follow for as long as the rules would come out the same. So a burst of commands pays for one set-up,
 //! and an idle session holds no process and no descriptor.
 
-mod environment;
+pub(super) mod environment;
 mod places;
 
 use std::{

@@ -1,6 +1,6 @@
 //! `read`: a page of a text file, or an image. What a file is, its bytes decide, never its name.
 
-mod image;
+pub mod image;
 mod page;
 
 use std::io::{self, BufReader, Read as _};

@@ -1,0 +1,89 @@
+// An MCP server with no library under it, so that it can misbehave. Run, it speaks over stdio, and its one argument
+// is its options as JSON. Every tool does what its arguments say.
+
+import { spawn } from "node:child_process";
+import { appendFileSync, existsSync, writeSync } from "node:fs";
+import { createInterface } from "node:readline";
+import { setTimeout as sleep } from "node:timers/promises";
+import { fileURLToPath } from "node:url";
+
+const text = (value) => ({ content: [{ type: "text", text: value }] });
+const described = (tool) => (typeof tool === "string" ? { name: tool, inputSchema: { type: "object" } } : tool);
+
+/** Gives a function that answers one message, and may `notify` meanwhile. */
+export function responder({ tools = ["do"], pages, modern, gate } = {}) {
+  let subscription;
+  const methods = {
+    async initialize({ protocolVersion }) {
+      if (modern) throw { code: -32601, message: "No handshake here" };
+      while (gate && !existsSync(gate)) await sleep(10);
+      return { protocolVersion, capabilities: { tools: {} }, serverInfo: { name: "mock", version: "1" } };
+    },
+    "server/discover": () => ({
+      resultType: "complete",
+      supportedVersions: ["2026-07-28"],
+      capabilities: { tools: { listChanged: true } },
+      ttlMs: 0,
+      cacheScope: "private",
+    }),
+    "subscriptions/listen"({ notifications }, notify, id) {
+      subscription = { _meta: { "io.modelcontextprotocol/subscriptionId": id } };
+      notify("notifications/subscriptions/acknowledged", { notifications, ...subscription });
+      return new Promise(() => {});
+    },
+    "tools/list"({ cursor = "first" }) {
+      const [listed, nextCursor] = pages?.[cursor] ?? [tools];
+      return { tools: listed.map(described), nextCursor };
+    },
+    async "tools/call"({ name, arguments: args, _meta }, notify) {
+      if (args.exit) process.exit(args.exit);
+      if (args.error) throw args.error;
+      if (args.tools) {
+        tools = args.tools;
+        notify("notifications/tools/list_changed", subscription);
+      }
+      for (let progress = 1; progress <= args.steps; progress++) {
+        notify("notifications/progress", { progressToken: _meta.progressToken, progress });
+        await sleep(50);
+      }
+      if (args.hang) await new Promise(() => {});
+      if (args.size) return text("x".repeat(args.size));
+      if (args.halfCharacter) return text("a😀".slice(0, 2));
+      if (args.process) return text(JSON.stringify({ pid: process.pid, cwd: process.cwd(), env: process.env }));
+      return args.result ?? text(`${name} ${JSON.stringify(args)}`);
+    },
+  };
+  return async ({ id, method, params = {} }, send) => {
+    if (id === undefined || !method) return;
+    const notify = (method, params) => send({ jsonrpc: "2.0", method, params });
+    try {
+      send({ jsonrpc: "2.0", id, result: await methods[method](params, notify, id) });
+    } catch ({ code = -32601, message }) {
+      send({ jsonrpc: "2.0", id, error: { code, message } });
+    }
+  };
+}
+
+if (process.argv[1] === fileURLToPath(import.meta.url)) {
+  const options = JSON.parse(process.argv[2] ?? "{}");
+  const log = (entry) => options.log && appendFileSync(options.log, `${JSON.stringify(entry)}\n`);
+  const pids = [process.pid];
+  if (options.stubborn) {
+    process.on("SIGTERM", () => {});
+    setTimeout(() => {}, 60_000);
+    pids.push(spawn("sleep", ["60"], { detached: process.platform === "linux", stdio: "ignore" }).pid);
+  }
+  log({ pids, argv: process.argv.slice(3) });
+  const answer = responder(options);
+  const lines = createInterface({ input: process.stdin });
+  lines.on("close", () => log({ method: "end of input" }));
+  lines.on("line", (line) => {
+    if (options.noisy) {
+      console.log('Welcome!\r\n\n{"level":"info"}\n[1]');
+      // Blocks, as most servers would, unless someone reads it.
+      for (let at = 0; at < 256; at++) writeSync(2, "log ".repeat(1024));
+    }
+    log(JSON.parse(line));
+    answer(JSON.parse(line), (message) => console.log(JSON.stringify(message)));
+  });
+}

@@ -1,0 +1,225 @@
+//! Which servers there are: as the host or a `.mcp.json` says it, and checked once into a [`Plan`] for each.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt,
+    num::NonZeroU32,
+    path::{self, Path, PathBuf},
+    time::Duration,
+};
+
+use reqwest::header::{HeaderName, HeaderValue};
+use serde::{Deserialize, Deserializer, de, de::IgnoredAny};
+use ts_rs::TS;
+use url::Url;
+
+use super::{http::Remote, stdio::Command};
+use crate::{
+    env::Env,
+    error::{Code, Error, Result},
+    json,
+    text::read_user_file,
+};
+
+const MAX_SERVERS: usize = 256;
+const DEFAULT_TIMEOUT_MS: u32 = 120_000;
+const DEFAULT_WAIT_MS: u32 = 5_000;
+
+/// MCP servers by name.
+#[derive(Clone, Default, TS)]
+#[ts(rename = "McpServers")]
+pub struct Servers(BTreeMap<String, ServerConfig>);
+
+/// An MCP server: a `command` to start, or a `url` to connect to.
+#[derive(Clone, Deserialize, TS)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a server, as { command, args } or { url }")]
+#[ts(rename = "McpServerConfig", optional_fields)]
+struct ServerConfig {
+    /// Default: `stdio` with a `command`, `http` with a `url`.
+    r#type: Option<Kind>,
+    /// A program on `PATH`, or a path. No shell reads it.
+    command: Option<String>,
+    args: Option<Vec<String>>,
+    /// Added to the few variables that every server gets.
+    #[ts(type = "Record<string, string | undefined>", optional)]
+    env: Option<BTreeMap<String, String>>,
+    /// Default: the process's folder, or that of the `.mcp.json`.
+    cwd: Option<String>,
+    url: Option<String>,
+    headers: Option<BTreeMap<String, String>>,
+    /// How long a call may go without an answer or a report of progress. Default: 120,000.
+    timeout_ms: Option<NonZeroU32>,
+    /// How long after its start requests to the model wait for this server. Default: 5,000.
+    wait_ms: Option<u32>,
+    /// Leaves the server out.
+    disabled: Option<bool>,
+    // Other clients put these in the same file. None of them waives an approval here.
+    #[ts(skip)]
+    #[serde(rename = "description")]
+    _description: Option<IgnoredAny>,
+    #[ts(skip)]
+    #[serde(rename = "autoApprove")]
+    _auto_approve: Option<IgnoredAny>,
+    #[ts(skip)]
+    #[serde(rename = "alwaysAllow")]
+    _always_allow: Option<IgnoredAny>,
+}
+
+/// `http` is streamable HTTP, and `sse` the transport that it replaced.
+#[derive(Clone, Copy, PartialEq, Deserialize, TS)]
+#[serde(rename_all = "lowercase")]
+#[ts(rename = "McpTransport")]
+enum Kind {
+    Stdio,
+    #[serde(alias = "streamable-http", alias = "streamableHttp")]
+    Http,
+    Sse,
+}
+
+/// A file may be another program's, with settings of its own around these.
+#[derive(Deserialize)]
+#[serde(expecting = "an object with mcpServers")]
+struct File {
+    #[serde(rename = "mcpServers", alias = "servers")]
+    servers: Servers,
+}
+
+pub struct Plan {
+    pub name: String,
+    pub route: Route,
+    pub timeout: Duration,
+    pub wait: Duration,
+}
+
+pub enum Route {
+    Stdio(Command),
+    Http(Remote),
+    Sse(Remote),
+}
+
+pub fn load(path: &Path, env: &Env) -> Result<Vec<Plan>> {
+    let path = env.expand(path);
+    let invalid = |problem: &str| Error::new(Code::InvalidSettings, format!("Invalid {}: {problem}", path.display()));
+    let text = read_user_file(&path)?.ok_or_else(|| invalid("there is no such file."))?;
+    if text.trim().is_empty() {
+        return Ok(Vec::new());
+    }
+    let File { mut servers } = json::parse_file(&path, &text)?;
+    servers.0.retain(|_, server| server.disabled != Some(true));
+    for (name, server) in &mut servers.0 {
+        server.fill_in(env).map_err(|problem| invalid(&format!("mcpServers.{name}: {problem}")))?;
+    }
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    servers.plans(env, folder.unwrap_or(Path::new("."))).map_err(|problem| invalid(&problem))
+}
+
+impl Servers {
+    /// Relative paths start at `base`.
+    pub(super) fn resolve(self, env: &Env, base: &Path) -> Result<Vec<Plan>> {
+        self.plans(env, base).map_err(|problem| Error::invalid(format!("Invalid {problem}")))
+    }
+
+    fn plans(self, env: &Env, base: &Path) -> Result<Vec<Plan>, String> {
+        if self.0.len() > MAX_SERVERS {
+            return Err(format!("mcpServers: there are over {MAX_SERVERS}."));
+        }
+        let plan = |(name, server): (String, ServerConfig)| {
+            let timeout = server.timeout_ms.map_or(DEFAULT_TIMEOUT_MS, NonZeroU32::get);
+            let [timeout, wait] = [timeout, server.wait_ms.unwrap_or(DEFAULT_WAIT_MS)];
+            let [timeout, wait] = [timeout, wait].map(|ms| Duration::from_millis(ms.into()));
+            let route = server.route(env, base).map_err(|problem| format!("mcpServers.{name}: {problem}"))?;
+            Ok(Plan { name, route, timeout, wait })
+        };
+        self.0.into_iter().filter(|(_, server)| server.disabled != Some(true)).map(plan).collect()
+    }
+}
+
+/// A map would let the second server of a name silently replace the first.
+impl<'de> Deserialize<'de> for Servers {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> de::Visitor<'de> for Servers {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("an object of servers by name")
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some((name, server)) = entries.next_entry::<String, _>()? {
+            if self.0.insert(name.clone(), server).is_some() {
+                return Err(de::Error::custom(format!("two servers are named {name:?}")));
+            }
+        }
+        Ok(self)
+    }
+}
+
+impl ServerConfig {
+    /// Only a file's text is filled in: an object may hold what a host's users typed.
+    fn fill_in(&mut self, env: &Env) -> Result<(), String> {
+        let single = [&mut self.command, &mut self.cwd, &mut self.url].into_iter().flatten();
+        let named = [&mut self.env, &mut self.headers].into_iter().flatten().flat_map(BTreeMap::values_mut);
+        for text in single.chain(self.args.iter_mut().flatten()).chain(named) {
+            *text = substitute(text, env)?;
+        }
+        Ok(())
+    }
+
+    fn route(self, env: &Env, base: &Path) -> Result<Route, String> {
+        let stray = |fields: &[(&str, bool)], kind: &str| match fields.iter().find(|(_, given)| *given) {
+            Some((field, _)) => Err(format!("{field} doesn't go with a {kind}.")),
+            None => Ok(()),
+        };
+        let (args, variables) = (self.args.unwrap_or_default(), self.env.unwrap_or_default());
+        let headers = self.headers.unwrap_or_default();
+        match (self.command.filter(|command| !command.trim().is_empty()), self.url) {
+            (Some(program), None) => {
+                let remote = self.r#type.is_some_and(|kind| kind != Kind::Stdio);
+                stray(&[("this type", remote), ("headers", !headers.is_empty())], "command")?;
+                if let Some(name) = variables.keys().find(|name| name.is_empty() || name.contains('=')) {
+                    return Err(format!("env: {name:?} is no variable's name."));
+                }
+                let cwd: PathBuf = self.cwd.map_or_else(|| base.into(), |cwd| base.join(env.expand(cwd)));
+                let cwd = path::absolute(cwd).map_err(|error| format!("cwd: {error}."))?;
+                Ok(Route::Stdio(Command::new(program.trim(), args, variables, cwd, env)))
+            }
+            (None, Some(url)) => {
+                let local = [("args", !args.is_empty()), ("env", !variables.is_empty()), ("cwd", self.cwd.is_some())];
+                stray(&[("type stdio", self.r#type == Some(Kind::Stdio))], "url").and(stray(&local, "url"))?;
+                let url = Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+                let url = url.ok_or("url must be an address that starts with http:// or https://.")?;
+                let remote = Remote { url, headers: checked(headers)?, env: env.clone() };
+                Ok(if self.r#type == Some(Kind::Sse) { Route::Sse(remote) } else { Route::Http(remote) })
+            }
+            _ => Err("give either a command or a url.".into()),
+        }
+    }
+}
+
+fn checked(headers: BTreeMap<String, String>) -> Result<HashMap<HeaderName, HeaderValue>, String> {
+    let check = |(name, value): (String, String)| {
+        let key = HeaderName::try_from(name.trim()).map_err(|_| format!("headers: {name:?} is no header's name."))?;
+        let value = HeaderValue::try_from(value.trim());
+        let mut value = value.map_err(|_| format!("headers.{name} has a line break or a control character."))?;
+        value.set_sensitive(true);
+        Ok((key, value))
+    };
+    headers.into_iter().map(check).collect()
+}
+
+/// `text` with each `${NAME}`, `${env:NAME}` and `${NAME:-default}` filled in.
+fn substitute(text: &str, env: &Env) -> Result<String, String> {
+    let (mut filled, mut rest) = (String::new(), text);
+    while let Some((before, (inside, after))) = rest.split_once("${").and_then(|(a, b)| Some((a, b.split_once('}')?))) {
+        let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
+        let name = name.trim_start_matches("env:").trim();
+        let unset = || format!("the variable {name} is not set. Set it, or write ${{{name}:-default}}.");
+        filled.extend([before, env.get(name).or(default).ok_or_else(unset)?]);
+        rest = after;
+    }
+    Ok(filled + rest)
+}

@@ -1,0 +1,204 @@
+//! One connection to one server, from its handshake to its end, and the requests that go over it.
+
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use rmcp::{
+    ClientHandler, ErrorData, Peer, RoleClient, ServiceError,
+    model::{
+        CallToolRequest, CallToolRequestParams, CancelledNotificationParam, ClientCapabilities, ClientConfig,
+        ClientRequest, Implementation, ListToolsRequest, PaginatedRequestParams, ProtocolVersion, RequestId,
+        ServerResult, SubscriptionFilter,
+    },
+    service::{
+        ClientInitializeError, ClientLifecycleMode, NotificationContext, PeerRequestOptions, RunningService,
+        serve_client_with_lifecycle,
+    },
+};
+use serde_json::Value;
+use tokio::time::timeout;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use super::{config::Route, failure, stdio::Child};
+use crate::{
+    error::{Error, Result},
+    tool::Arguments,
+};
+
+const MAX_TOOLS: usize = 2000;
+const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
+/// Reports of progress extend a call up to this, or to its own timeout if that is longer.
+const LONGEST_CALL: Duration = Duration::from_secs(3600);
+const GOODBYE: Duration = Duration::from_millis(500);
+
+/// What has been started so far. It is filled in step by step, so that an attempt that is given up can be ended too.
+#[derive(Default)]
+pub struct Connection {
+    child: Option<Child>,
+    /// The task that waits for the service to end, and the means to end it.
+    service: Option<(AbortOnDropHandle<()>, rmcp::service::RunningServiceCancellationToken)>,
+    listener: Option<AbortOnDropHandle<()>>,
+    /// Fires when the server has hung up.
+    pub ended: CancellationToken,
+}
+
+/// The end of a connection that sends requests.
+#[derive(Clone)]
+pub struct Link(Peer<RoleClient>);
+
+/// Notes that the server's tools have changed.
+#[derive(Clone)]
+struct Handler(Arc<AtomicBool>);
+
+type Service = RunningService<RoleClient, Handler>;
+
+impl ClientHandler for Handler {
+    fn get_info(&self) -> ClientConfig {
+        let us = Implementation::new("loop-sdk", env!("CARGO_PKG_VERSION"));
+        ClientConfig::new(ClientCapabilities::default(), us)
+            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
+    }
+
+    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Connection {
+    /// `stale` is set whenever the server says that its tools have changed.
+    pub async fn open(&mut self, route: &Route, stale: &Arc<AtomicBool>) -> Result<Link> {
+        let handler = Handler(stale.clone());
+        // Most servers take `initialize`, and some of those hang or exit on anything else. Revisions from 2026 on
+        // have no handshake, and a server that speaks only those refuses it.
+        let service = match self.greet(route, &handler, ClientLifecycleMode::Initialize).await? {
+            Ok(service) => service,
+            Err(first) => {
+                let failed = Error::tool(failure::of_start(&first));
+                if !failure::is_refusal(&first) {
+                    return Err(failed);
+                }
+                let discover = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] };
+                let service = self.greet(route, &handler, discover).await?.map_err(|_| failed)?;
+                self.listener = Some(AbortOnDropHandle::new(tokio::spawn(listen(service.peer().clone(), handler))));
+                service
+            }
+        };
+        let (link, cancel) = (Link(service.peer().clone()), service.cancellation_token());
+        let ended = self.ended.clone().drop_guard();
+        let task = tokio::spawn(async move {
+            _ = service.waiting().await;
+            drop(ended);
+        });
+        self.service = Some((AbortOnDropHandle::new(task), cancel));
+        Ok(link)
+    }
+
+    async fn greet(
+        &mut self,
+        route: &Route,
+        handler: &Handler,
+        mode: ClientLifecycleMode,
+    ) -> Result<Result<Service, ClientInitializeError>> {
+        let handler = handler.clone();
+        Ok(match route {
+            Route::Stdio(command) => {
+                if let Some(earlier) = self.child.take() {
+                    earlier.end().await;
+                }
+                let (child, transport) = command.spawn().await?;
+                self.child = Some(child);
+                serve_client_with_lifecycle(handler, transport, mode).await
+            }
+            Route::Http(remote) => serve_client_with_lifecycle(handler, remote.streamable().await?, mode).await,
+            Route::Sse(remote) => serve_client_with_lifecycle(handler, remote.event_stream().await?, mode).await,
+        })
+    }
+
+    /// Gives what [`Child::end`] gives.
+    pub async fn end(self) -> String {
+        drop(self.listener);
+        if let Some((task, cancel)) = self.service {
+            cancel.cancel();
+            _ = timeout(GOODBYE, task).await;
+        }
+        match self.child {
+            Some(child) => child.end().await,
+            None => String::new(),
+        }
+    }
+}
+
+/// Without a handshake, a server tells of changes only to those who ask.
+async fn listen(peer: Peer<RoleClient>, Handler(stale): Handler) {
+    let Ok(mut changes) = peer.listen(SubscriptionFilter::builder().tools_list_changed().build()).await else { return };
+    while let Ok(Some(_)) = changes.next().await {
+        stale.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Link {
+    /// Every page of the server's tools, as it describes them.
+    pub async fn tools(&self) -> Result<Vec<Value>> {
+        let (mut tools, mut seen, mut cursor) = (Vec::new(), HashSet::new(), None);
+        let declared = self.0.peer_info().is_some_and(|server| server.capabilities.tools.is_some());
+        loop {
+            let request = ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor));
+            let mut page = match self.request(request.into(), PeerRequestOptions::with_timeout(PAGE_TIMEOUT)).await {
+                // Some servers have tools without declaring so, and so all are asked.
+                Err(ServiceError::McpError(_)) if !declared => return Ok(tools),
+                page => page.map_err(|error| Error::tool(failure::of_request(&error)))?,
+            };
+            tools.extend(page.get_mut("tools").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default());
+            cursor = page.get("nextCursor").and_then(Value::as_str).map(String::from);
+            if tools.len().max(seen.len()) > MAX_TOOLS {
+                return Err(Error::tool(format!("It lists over {MAX_TOOLS} tools or pages.")));
+            }
+            if !cursor.as_ref().is_some_and(|cursor| !cursor.is_empty() && seen.insert(cursor.clone())) {
+                return Ok(tools);
+            }
+        }
+    }
+
+    pub async fn call(&self, tool: &str, arguments: &Arguments, patience: Duration) -> Result<Value, ServiceError> {
+        let request =
+            CallToolRequest::new(CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments.clone()));
+        let options = PeerRequestOptions::with_timeout(patience).reset_timeout_on_progress();
+        self.request(request.into(), options.with_max_total_timeout(LONGEST_CALL.max(patience))).await
+    }
+
+    /// Whether a harmless request gets the same `error`, which therefore didn't come from a tool.
+    pub async fn refuses_all_with(&self, error: &ErrorData) -> bool {
+        let request = ListToolsRequest::with_param(PaginatedRequestParams::default());
+        let answer = self.request(request.into(), PeerRequestOptions::with_timeout(PAGE_TIMEOUT)).await;
+        matches!(answer, Err(ServiceError::McpError(again)) if again == *error)
+    }
+
+    /// Gives plain JSON, so that one odd tool or block doesn't cost the others. If dropped, it tells the server.
+    async fn request(&self, request: ClientRequest, options: PeerRequestOptions) -> Result<Value, ServiceError> {
+        let handle = self.0.send_request_with_option(request, options).await?;
+        let mut pending = Pending(&self.0, Some(handle.id.clone()));
+        let result = handle.await_response().await;
+        pending.1 = None;
+        match result? {
+            ServerResult::CustomResult(result) => Ok(result.0),
+            typed => serde_json::to_value(typed).map_err(|_| ServiceError::UnexpectedResponse),
+        }
+    }
+}
+
+struct Pending<'a>(&'a Peer<RoleClient>, Option<RequestId>);
+
+impl Drop for Pending<'_> {
+    fn drop(&mut self) {
+        if let Some((id, runtime)) = self.1.take().zip(tokio::runtime::Handle::try_current().ok()) {
+            let (peer, notice) = (self.0.clone(), CancelledNotificationParam::new(Some(id), Some("aborted".into())));
+            runtime.spawn(async move { timeout(PAGE_TIMEOUT, peer.notify_cancelled(notice)).await });
+        }
+    }
+}

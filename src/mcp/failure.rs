@@ -1,0 +1,62 @@
+//! The library's errors as sentences. Its own wording names Rust types, and whole URLs with the keys in them.
+
+use rmcp::{ServiceError, service::ClientInitializeError, transport::DynamicTransportError};
+
+use super::http::HttpError;
+use crate::{provider::http::root_cause, tool::limit};
+
+pub const CLOSED: &str = "The connection closed.";
+const TOO_LARGE: &str = "The answer is over the limit of 16 MiB. Ask for less at a time.";
+
+pub fn of_start(error: &ClientInitializeError) -> String {
+    match error {
+        ClientInitializeError::TransportError { error, .. } => of_transport(error),
+        ClientInitializeError::ConnectionClosed(_) => CLOSED.into(),
+        ClientInitializeError::JsonRpcError(error) => sentence("It refused to connect", &error.message),
+        other => sentence("It doesn't speak MCP as expected", &other.to_string()),
+    }
+}
+
+pub fn of_request(error: &ServiceError) -> String {
+    match error {
+        ServiceError::McpError(error) => sentence(&format!("Error {}", error.code.0), &error.message),
+        ServiceError::TransportSend(error) => of_transport(error),
+        ServiceError::TransportClosed => CLOSED.into(),
+        ServiceError::Timeout { timeout } => format!("There was no answer in {} ms.", timeout.as_millis()),
+        ServiceError::ResponseTooLarge { .. } => TOO_LARGE.into(),
+        other => sentence("The request failed", &other.to_string()),
+    }
+}
+
+fn of_transport(error: &DynamicTransportError) -> String {
+    error.error.downcast_ref().map_or_else(|| CLOSED.into(), of_http)
+}
+
+pub fn of_http(error: &HttpError) -> String {
+    let refused = |status| format!("It answered HTTP {status}. Check the credentials in its headers.");
+    match error {
+        HttpError::Client(error) => sentence("It can't be reached", &root_cause(error)),
+        HttpError::AuthRequired(_) => refused(401),
+        HttpError::InsufficientScope(_) => refused(403),
+        HttpError::HttpStatus(error) if matches!(error.status, 401 | 403) => refused(error.status),
+        HttpError::HttpStatus(error) => format!("It answered HTTP {}.", error.status),
+        HttpError::ResponseBodyTooLarge { .. } => TOO_LARGE.into(),
+        other => sentence("The request failed", &root_cause(other)),
+    }
+}
+
+/// `detail` may be the server's own text, of any length.
+fn sentence(what: &str, detail: &str) -> String {
+    let detail = limit::head(detail, 40, 4096).replace(|char: char| char.is_control() && char != '\n', " ");
+    format!("{what}: {}.", detail.trim().trim_end_matches('.'))
+}
+
+/// Whether a server was reached, and turned the handshake down.
+pub fn is_refusal(error: &ClientInitializeError) -> bool {
+    match error {
+        ClientInitializeError::TransportError { error, .. } => {
+            matches!(error.error.downcast_ref(), Some(HttpError::HttpStatus(error)) if error.status == 400)
+        }
+        other => matches!(other, ClientInitializeError::JsonRpcError(_)),
+    }
+}

@@ -1,0 +1,223 @@
+//! One server over time. Its task connects, lists the tools, and publishes a [`State`]; all others watch that, and
+//! ask for a new connection or a new list by changing it.
+//!
+//! Nothing is on a timer: a lost connection is made again by the next call, and a changed list is fetched by the next
+//! request to the model. Meanwhile the last list stands, so that a crash doesn't cost the provider's prompt cache.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use rmcp::ServiceError;
+use serde_json::Value;
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout, timeout_at},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    config::{Plan, Route},
+    connection::{Connection, Link},
+    failure,
+    name::Names,
+    tool::{self, Offer},
+};
+use crate::{
+    error::{Error, Result},
+    event::{McpServerStatus, McpState},
+    task::blocking,
+    tool::Arguments,
+};
+
+/// Long enough for `npx` or `uvx` to download a server.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a failed server is left alone, before a request to the model has it tried again in the background.
+const REST: Duration = Duration::from_secs(30);
+
+pub struct Server {
+    plan: Plan,
+    names: Mutex<Names>,
+    state: watch::Sender<State>,
+    stale: Arc<AtomicBool>,
+}
+
+struct State {
+    phase: Phase,
+    /// Counts the connections asked for. The task gives up any but the latest.
+    attempt: u64,
+    /// Until when requests to the model wait for the phase to pass.
+    awaited_until: Instant,
+    tools: Offer,
+    error: Option<String>,
+}
+
+enum Phase {
+    Connecting,
+    Connected(Link),
+    /// Connected, and a new list is wanted.
+    Listing(Link),
+    Failed(Instant),
+    Closed,
+}
+
+impl State {
+    fn is_settled(&self) -> bool {
+        !matches!(self.phase, Phase::Connecting | Phase::Listing(_))
+    }
+
+    fn connect(&mut self, wait: Duration) {
+        (self.phase, self.attempt, self.awaited_until) = (Phase::Connecting, self.attempt + 1, Instant::now() + wait);
+    }
+}
+
+impl Server {
+    pub fn new(plan: Plan, names: Names) -> Self {
+        let awaited_until = Instant::now() + plan.wait;
+        let state = State { phase: Phase::Connecting, attempt: 0, awaited_until, tools: Offer::default(), error: None };
+        Self { plan, names: Mutex::new(names), state: watch::Sender::new(state), stale: Arc::default() }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.plan.name
+    }
+
+    pub fn status(&self) -> McpServerStatus {
+        let state = self.state.borrow();
+        let status = match state.phase {
+            Phase::Connecting => McpState::Connecting,
+            Phase::Connected(_) | Phase::Listing(_) => McpState::Connected,
+            Phase::Failed(_) => McpState::Failed,
+            Phase::Closed => McpState::Closed,
+        };
+        McpServerStatus { name: self.name().into(), status, tools: state.tools.names(), error: state.error.clone() }
+    }
+
+    /// Waits until it has connected or failed, and has listed the changes that it told of.
+    pub async fn settled(&self) {
+        self.until(State::is_settled).await;
+        self.list_if_stale();
+        self.until(State::is_settled).await;
+    }
+
+    pub async fn restart(&self) {
+        self.change(|state| !matches!(state.phase, Phase::Closed), |state| state.connect(self.plan.wait));
+        self.settled().await;
+    }
+
+    pub async fn offer(&self) -> Offer {
+        let rested = |state: &State| matches!(state.phase, Phase::Failed(at) if at.elapsed() > REST);
+        self.change(rested, |state| state.connect(Duration::ZERO));
+        self.list_if_stale();
+        let deadline = Some(self.state.borrow()).filter(|state| !state.is_settled()).map(|state| state.awaited_until);
+        if let Some(deadline) = deadline {
+            _ = timeout_at(deadline, self.settled()).await;
+        }
+        self.state.borrow().tools.clone()
+    }
+
+    /// A call that got no answer is never sent again, because it may have had its effect.
+    pub async fn call(&self, tool: &str, arguments: &Arguments) -> Result<Value> {
+        let failed = |why: &str| Error::tool(format!("The call to the MCP server {:?} failed. {why}", self.name()));
+        // The reason may quote the server's log, which is for the host alone.
+        let unavailable = || failed("The server is not available, so nothing was done.");
+        let (link, attempt) = self.link().await.ok_or_else(unavailable)?;
+        let mut outcome = link.call(tool, arguments, self.plan.timeout).await;
+        // A server that has forgotten the session should answer 404, which the transport mends. Many say so in
+        // their own words.
+        if let (Route::Http(_), Err(ServiceError::McpError(error))) = (&self.plan.route, &outcome)
+            && link.refuses_all_with(error).await
+        {
+            let current = |state: &State| state.attempt == attempt && !matches!(state.phase, Phase::Closed);
+            self.change(current, |state| state.connect(self.plan.wait));
+            outcome = self.link().await.ok_or_else(unavailable)?.0.call(tool, arguments, self.plan.timeout).await;
+        }
+        outcome.map_err(|error| {
+            // Listing shows whether the tool is gone, or the server is.
+            if !matches!(error, ServiceError::Timeout { .. }) {
+                self.stale.store(true, Ordering::Relaxed);
+            }
+            let answered = matches!(error, ServiceError::McpError(_) | ServiceError::ResponseTooLarge { .. });
+            failed(&(failure::of_request(&error) + if answered { "" } else { " It may have taken effect." }))
+        })
+    }
+
+    /// The connection, made anew if it was lost, and the number of its attempt.
+    async fn link(&self) -> Option<(Link, u64)> {
+        let connected = async {
+            let tried = |state: &State| !matches!(state.phase, Phase::Connecting);
+            self.until(tried).await;
+            self.change(|state| matches!(state.phase, Phase::Failed(_)), |state| state.connect(self.plan.wait));
+            self.until(tried).await;
+        };
+        _ = timeout(self.plan.timeout, connected).await;
+        let state = self.state.borrow();
+        match &state.phase {
+            Phase::Connected(link) | Phase::Listing(link) => Some((link.clone(), state.attempt)),
+            _ => None,
+        }
+    }
+
+    fn list_if_stale(&self) {
+        let due = |state: &State| matches!(state.phase, Phase::Connected(_)) && self.stale.load(Ordering::Relaxed);
+        self.change(due, |state| {
+            if let Phase::Connected(link) = &state.phase {
+                (state.phase, state.awaited_until) = (Phase::Listing(link.clone()), Instant::now() + self.plan.wait);
+            }
+        });
+    }
+
+    fn change(&self, when: impl FnOnce(&State) -> bool, change: impl FnOnce(&mut State)) {
+        self.state.send_if_modified(|state| when(state).then(|| change(state)).is_some());
+    }
+
+    async fn until(&self, reached: impl FnMut(&State) -> bool) {
+        _ = self.state.subscribe().wait_for(reached).await;
+    }
+
+    /// The server's task.
+    pub async fn supervise(self: Arc<Self>, stop: CancellationToken) {
+        while !stop.is_cancelled() {
+            let (attempt, mut connection) = (self.state.borrow().attempt, Connection::default());
+            let replaced = || stop.run_until_cancelled(self.until(|state| state.attempt != attempt));
+            let failure = tokio::select! {
+                biased;
+                _ = replaced() => None,
+                Err(error) = self.serve(&mut connection, attempt) => Some(error),
+            };
+            let current = |state: &State| state.attempt == attempt;
+            // Calls that come while the old process is ended wait, and don't go down its dead connection.
+            self.change(current, |state| state.phase = Phase::Connecting);
+            let account = connection.end().await;
+            if let Some(error) = failure {
+                let error = Some(format!("{error}{account}"));
+                self.change(current, |state| (state.phase, state.error) = (Phase::Failed(Instant::now()), error));
+                replaced().await;
+            }
+        }
+        self.state.send_modify(|state| (state.phase, state.tools) = (Phase::Closed, Offer::default()));
+    }
+
+    /// Ends only by failing.
+    async fn serve(self: &Arc<Self>, connection: &mut Connection, attempt: u64) -> Result<std::convert::Infallible> {
+        let late = |_| Error::tool(format!("It did not answer in {} s.", CONNECT_TIMEOUT.as_secs()));
+        let link = timeout(CONNECT_TIMEOUT, connection.open(&self.plan.route, &self.stale)).await.map_err(late)??;
+        loop {
+            self.stale.store(false, Ordering::Relaxed);
+            let listed = timeout(CONNECT_TIMEOUT, link.tools()).await.map_err(late)??;
+            let (server, known) = (self.clone(), self.state.borrow().tools.clone());
+            let tools = blocking(move || Ok(tool::offer(&server, &mut server.names.lock(), listed, known))).await?;
+            self.change(
+                |state| state.attempt == attempt,
+                |state| (state.phase, state.tools, state.error) = (Phase::Connected(link.clone()), tools, None),
+            );
+            let wanted = self.until(|state| matches!(state.phase, Phase::Listing(_)));
+            connection.ended.run_until_cancelled(wanted).await.ok_or_else(|| Error::tool(failure::CLOSED))?;
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! A server that runs as a child process. The sandbox's launcher starts it, unconfined, and so neither it nor its
+//! descendants outlive the [`Child`] or the host.
+
+use std::{
+    collections::BTreeMap,
+    env, io,
+    os::unix::process::ExitStatusExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use rmcp::{RoleClient, transport::async_rw::AsyncRwTransport};
+use rustix::process::Signal;
+use tokio::{io::AsyncReadExt, net::unix::pipe, time::timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    env::Env,
+    error::{Error, Result, describe},
+    permission::base_variables,
+    sandbox::{Launcher, Process, Program, Stdio, which},
+    task::blocking,
+};
+
+/// How long a server has to exit once its input has ended, and again after each signal.
+const GRACE: Duration = Duration::from_millis(500);
+const STDERR_KEPT: usize = 2048;
+
+#[derive(Clone)]
+pub struct Command {
+    program: PathBuf,
+    args: Vec<String>,
+    variables: BTreeMap<String, String>,
+    cwd: PathBuf,
+}
+
+pub struct Child {
+    process: Process,
+    /// Gives the end of what the server wrote to standard error.
+    stderr: AbortOnDropHandle<Vec<u8>>,
+}
+
+impl Command {
+    pub fn new(program: &str, args: Vec<String>, own: BTreeMap<String, String>, cwd: PathBuf, host: &Env) -> Self {
+        let mut variables = base_variables(host);
+        variables.extend(own);
+        Self { program: host.expand(program), args, variables, cwd }
+    }
+
+    pub async fn spawn(&self) -> Result<(Child, AsyncRwTransport<RoleClient, pipe::Receiver, pipe::Sender>)> {
+        let command = self.clone();
+        let (program, launcher) = blocking(move || Ok((command.locate()?, Launcher::unconfined()?))).await?;
+        let connect = || {
+            let ((input, to_input), (from_output, output)) = (io::pipe()?, io::pipe()?);
+            let (from_errors, errors) = io::pipe()?;
+            let stdio = Stdio { input: Some(input.into()), output: output.into(), errors: Some(errors.into()) };
+            let from_output = pipe::Receiver::from_owned_fd(from_output.into())?;
+            let transport = AsyncRwTransport::new(from_output, pipe::Sender::from_owned_fd(to_input.into())?);
+            Ok((stdio, transport, pipe::Receiver::from_owned_fd(from_errors.into())?))
+        };
+        let (stdio, transport, errors) = connect().map_err(|error: io::Error| Error::tool(describe(&error)))?;
+        let process = launcher.spawn(program, stdio)?;
+        Ok((Child { process, stderr: AbortOnDropHandle::new(tokio::spawn(last_bytes(errors))) }, transport))
+    }
+
+    fn locate(self) -> Result<Program> {
+        let name = self.program.to_string_lossy();
+        let path = if name.contains('/') {
+            Some(self.cwd.join(&self.program))
+        } else {
+            // A relative entry would let a file in the working folder stand in for the program.
+            let folders = self.variables.get("PATH").into_iter().flat_map(env::split_paths);
+            which(&name, folders.filter(|folder| Path::is_absolute(folder)))
+        };
+        let path = path.ok_or_else(|| {
+            let remedy = if name.contains(' ') { "Put its arguments in args" } else { "Install it, or give its path" };
+            Error::tool(format!("The command {name:?} is not on PATH. {remedy}."))
+        })?;
+        let env = self.variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        Ok(Program { path, args: self.args.into_iter().map(Into::into).collect(), env, cwd: self.cwd })
+    }
+}
+
+impl Child {
+    /// Stops the server, whose input should have ended. Gives sentences on how it went, for an error's message.
+    pub async fn end(mut self) -> String {
+        let mut account = match timeout(GRACE, self.process.wait()).await {
+            Ok(Ok(exit)) => match (exit.status.code(), exit.status.signal()) {
+                (Some(code), _) => format!(" It exited with code {code}."),
+                (_, signal) => format!(" It was killed by signal {}.", signal.unwrap_or_default()),
+            },
+            Ok(Err(error)) => format!(" {error}."),
+            Err(_) => {
+                for signal in [Signal::TERM, Signal::KILL] {
+                    self.process.signal(signal);
+                    if timeout(GRACE, self.process.wait()).await.is_ok() {
+                        break;
+                    }
+                }
+                String::new()
+            }
+        };
+        drop(self.process);
+        if let Ok(Ok(bytes)) = timeout(GRACE, self.stderr).await {
+            // The host may print this.
+            let text = String::from_utf8_lossy(&bytes).replace(|char: char| char.is_control() && char != '\n', " ");
+            if !text.trim().is_empty() {
+                account += &format!(" Its standard error ended with:\n{}", text.trim());
+            }
+        }
+        account
+    }
+}
+
+/// Reads to the end, because a server blocks once a pipe that nobody reads is full.
+async fn last_bytes(mut pipe: pipe::Receiver) -> Vec<u8> {
+    let mut kept = Vec::with_capacity(8 * STDERR_KEPT);
+    while let Ok(1..) = pipe.read_buf(&mut kept).await {
+        kept.drain(..kept.len().saturating_sub(STDERR_KEPT));
+    }
+    kept
+}
