@@ -64,3 +64,13 @@ export function expectNoMore(rest: object): void {
   const [name] = Object.entries(rest).find(([, value]) => value !== undefined) ?? [];
   if (name !== undefined) throw invalid(`Invalid option: unknown field \`${name}\`.`);
 }
+
+/** Calls `stop` if `signal` fires before `work` is over. */
+export async function stoppable<T>(signal: AbortSignal | undefined, stop: () => void, work: Promise<T>): Promise<T> {
+  signal?.addEventListener("abort", stop);
+  try {
+    return await work;
+  } finally {
+    signal?.removeEventListener("abort", stop);
+  }
+}

@@ -1,5 +1,6 @@
 export { Agent, type AgentOptions } from "./agent";
 export type { ApprovalHandler } from "./approvals";
+export { type BuiltinTool, createBashTool, createEditTool, createReadTool, createWriteTool } from "./builtin-tools";
 export { type AgentSessionOptions, createAgentSession, type RunOptions, run } from "./create";
 export {
   ContextBudgetExceededError,
@@ -12,6 +13,7 @@ export {
 export type {
   ApprovalDecision,
   ApprovalRequest,
+  BuiltinToolOptions,
   ContentBlock,
   ErrorCode,
   McpServerConfig,

@@ -1,6 +1,6 @@
 import { addon } from "./addon";
 import type { ApprovalHandler } from "./approvals";
-import { encode, expectInstance, expectObject, native, query } from "./boundary";
+import { encode, expectInstance, expectObject, native, query, stoppable } from "./boundary";
 import { LoopError } from "./errors";
 import type { Conversation } from "./generated/addon";
 import type * as Wire from "./generated/wire";
@@ -24,16 +24,6 @@ export type ResultOf<Schema> = [Schema] extends [undefined] ? RunResult : RunRes
 
 /** An `output` schema, or none. */
 export type OutputSchema = JsonSchema | StandardSchema | undefined;
-
-/** Calls `stop` if `signal` fires before `work` is over. */
-async function stoppable<T>(signal: AbortSignal | undefined, stop: () => void, work: Promise<T>): Promise<T> {
-  signal?.addEventListener("abort", stop);
-  try {
-    return await work;
-  } finally {
-    signal?.removeEventListener("abort", stop);
-  }
-}
 
 /** One conversation with an agent. Make one with `createAgentSession`. */
 export class AgentSession {

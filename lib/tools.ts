@@ -1,7 +1,7 @@
 // The host's own tools.
 
 import { expectFunction, expectObject } from "./boundary";
-import type { ToolCallInfo, ToolEntry, ToolOutput } from "./generated/wire";
+import type { Placement, ToolCallInfo, ToolEntry, ToolOutput } from "./generated/wire";
 import { type Infer, type JsonSchema, refine, type StandardSchema, toJsonSchema } from "./schema";
 import type { InputBlock } from "./types";
 
@@ -32,6 +32,9 @@ export function defineTool<Schema extends JsonSchema | StandardSchema, Args = In
   return tool;
 }
 
+/** The built-in tools that the factories made, by their `execute`, which a renamed copy keeps. */
+export const placements = new WeakMap<object, Placement>();
+
 /** `tool` as Rust needs it. Other properties are the object's own business, but a near miss of a flag is not. */
 export function declare(tool: string | Tool): ToolEntry {
   if (typeof tool === "string") return { named: tool };
@@ -39,7 +42,9 @@ export function declare(tool: string | Tool): ToolEntry {
   expectFunction(`execute of tool ${JSON.stringify(name)}`, execute);
   const misspelt = Object.entries(tool).filter(([key]) => /^read_?only$|approv/i.test(key));
   const schema = toJsonSchema(`parameters of tool ${JSON.stringify(name)}`, parameters);
-  return { host: { ...Object.fromEntries(misspelt), name, description, parameters: schema, readOnly, needsApproval } };
+  const host = { ...Object.fromEntries(misspelt), name, description, parameters: schema, readOnly, needsApproval };
+  const placement = placements.get(execute);
+  return placement ? { placed: [placement, host] } : { host };
 }
 
 export async function execute(tool: Tool, call: ToolCallInfo, signal: AbortSignal): Promise<ToolOutput> {

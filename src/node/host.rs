@@ -1,5 +1,7 @@
 //! The host's tools, hooks and providers, as the engine's traits.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -19,7 +21,7 @@ use crate::{
     permission::Call,
     provider::{Client, Draft, Model, Request},
     task::cancellable,
-    tool::{Arguments, Tool, limit},
+    tool::{Arguments, PlacedTool, Placement, Tool, limit},
 };
 
 fn info<'a>(call: &'a Call, args: &'a Arguments) -> ToolCallInfo<'a> {
@@ -48,6 +50,18 @@ pub struct ToolDeclaration {
     parameters: Value,
     read_only: Option<bool>,
     needs_approval: Option<bool>,
+}
+
+impl ToolDeclaration {
+    /// The built-in tool that `placement` names, under this name and description.
+    pub fn placed(self, placement: Placement, is_capped: bool) -> Result<Arc<dyn Tool>> {
+        let Self { name, description, parameters, needs_approval, .. } = self;
+        if needs_approval == Some(true) {
+            let advice = "a built-in tool asks as its preset says. Lower its permissionPreset instead of needsApproval";
+            return Err(Error::invalid(format!("Invalid tool {name:?}: {advice}.")));
+        }
+        Ok(Arc::new(PlacedTool::new(placement, Some(ToolSpec { name, description, parameters }), is_capped)?))
+    }
 }
 
 pub struct HostTool(pub Peer, pub ToolDeclaration);

@@ -21,6 +21,7 @@ use crate::{
     permission::Decision,
     session::{Input, RunOptions, Session, Setup, Storage, ToolChoice},
     settings::Settings,
+    tool::Placement,
 };
 
 /// What JavaScript made of the options that are not plain data.
@@ -42,6 +43,7 @@ pub struct Wiring {
 pub enum ToolEntry {
     Named(String),
     Host(ToolDeclaration),
+    Placed(Placement, ToolDeclaration),
 }
 
 /// The options of `setModel`.
@@ -114,15 +116,16 @@ impl Conversation {
     ) -> napi::Result<u32> {
         let Wiring { tools, hooks, settings, in_memory, node, bare } = parse("option", &wiring)?;
         let choice = |entry| match entry {
-            ToolEntry::Named(name) => ToolChoice::Named(name),
-            ToolEntry::Host(declaration) => ToolChoice::Host(Arc::new(HostTool(self.peer.clone(), declaration))),
+            ToolEntry::Named(name) => Ok(ToolChoice::Named(name)),
+            ToolEntry::Host(declaration) => Ok(ToolChoice::Host(Arc::new(HostTool(self.peer.clone(), declaration)))),
+            ToolEntry::Placed(placement, declaration) => declaration.placed(placement, !bare).map(ToolChoice::Host),
         };
         let setup = Setup {
             settings,
             runtime: models.map(|models| models.0.clone()),
             journal: saved.0.get().ok(),
             storage: if in_memory { Storage::Memory } else { Storage::Files },
-            tools: tools.map(|tools| tools.into_iter().map(choice).collect()),
+            tools: tools.map(|tools| tools.into_iter().map(choice).collect::<Result<_, _>>()).transpose()?,
             hooks: Arc::new(HostHooks(self.peer.clone(), hooks)),
             mcp: mcp.map(|mcp| mcp.0.clone()),
             node: Some(node),

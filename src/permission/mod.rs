@@ -31,9 +31,9 @@ use crate::{
 /// One session's policy, its current preset, and its open questions.
 pub struct Permissions {
     pub policy: Policy,
-    pub approvals: Approvals,
+    pub approvals: Arc<Approvals>,
     preset: Mutex<Preset>,
-    denied: Mutex<Vec<Denial>>,
+    denied: Arc<Mutex<Vec<Denial>>>,
     shell: shell::Shell,
 }
 
@@ -48,7 +48,14 @@ pub struct Denial {
 
 impl Permissions {
     pub fn new(policy: Policy, preset: Preset, approvals: Approvals) -> Self {
-        Self { policy, approvals, preset: Mutex::new(preset), denied: Mutex::default(), shell: Default::default() }
+        let (approvals, preset) = (Arc::new(approvals), Mutex::new(preset));
+        Self { policy, approvals, preset, denied: Arc::default(), shell: Default::default() }
+    }
+
+    /// Permissions under another policy, whose requests and refusals are still this session's.
+    pub fn with_policy(&self, policy: Policy) -> Self {
+        let (approvals, denied) = (Arc::clone(&self.approvals), Arc::clone(&self.denied));
+        Self { policy, approvals, preset: Mutex::new(self.preset()), denied, shell: Default::default() }
     }
 
     pub fn preset(&self) -> Preset {

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     path::{Component, Path, PathBuf},
-    sync::OnceLock,
+    sync::{Arc, OnceLock},
 };
 
 use parking_lot::RwLock;
@@ -81,6 +81,7 @@ pub struct SandboxOptions {
 }
 
 /// Every path in here is absolute and has its links resolved.
+#[derive(Clone)]
 pub struct Policy {
     pub cwd: PathBuf,
     pub env: Env,
@@ -93,7 +94,7 @@ pub struct Policy {
     pub key_variables: Vec<String>,
     /// The Node binary that runs the host.
     pub node: Option<PathBuf>,
-    pub(super) granted: RwLock<Vec<PathBuf>>,
+    pub(super) granted: Arc<RwLock<Vec<PathBuf>>>,
     /// `storage` before its links were resolved.
     pub(super) storage_as_named: Vec<PathBuf>,
     secrets: OnceLock<Vec<PathBuf>>,
@@ -108,6 +109,11 @@ impl Policy {
         }
         let (storage, key_variables, granted, storage_as_named, secrets) = Default::default();
         Self { cwd, env, jail: true, sandbox, storage, key_variables, node: None, granted, storage_as_named, secrets }
+    }
+
+    /// This policy with the canonical `cwd` as its workspace. A grant to either is a grant to both.
+    pub fn moved_to(&self, cwd: PathBuf) -> Self {
+        Self { cwd, ..self.clone() }
     }
 
     /// Adds a file or folder to Loop's storage.

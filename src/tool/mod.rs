@@ -6,6 +6,7 @@ mod delete;
 mod edit;
 pub mod file;
 pub mod limit;
+mod placed;
 mod read;
 mod schema;
 mod search;
@@ -19,6 +20,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 pub use self::{
+    placed::{PlacedTool, Placement},
     read::image,
     schema::Schema,
     set::{CheckedTool, MAX_NAME_LENGTH, Toolset},

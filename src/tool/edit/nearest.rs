@@ -9,6 +9,7 @@ const MARGIN: usize = 200;
 pub fn nearest(text: &str, wanted: &str) -> Option<Range<usize>> {
     let mut missing = vec![0i32; 1 << 16];
     let size = trigrams(wanted).inspect(|&(_, gram)| missing[gram] += 1).count();
+    let counts = missing.clone();
     let mut window = VecDeque::with_capacity(size + 1);
     let (mut shared, mut best, mut place) = (0, size / 3, None);
     for (span, gram) in trigrams(text) {
@@ -26,6 +27,9 @@ pub fn nearest(text: &str, wanted: &str) -> Option<Range<usize>> {
     }
     let place = place?;
     let (start, end) = (text.floor_char_boundary(place.start), text.ceil_char_boundary(place.end));
+    // The window ends on something shared, but may begin in the line before.
+    let (first, _) = trigrams(&text[start..end]).find(|&(_, gram)| counts[gram] > 0)?;
+    let start = text.floor_char_boundary(start + first.start);
     let (earliest, latest) =
         (text.floor_char_boundary(start.saturating_sub(MARGIN)), text.ceil_char_boundary(end + MARGIN));
     let start = text[earliest..start].rfind('\n').map_or(earliest, |at| earliest + at + 1);
