@@ -169,6 +169,31 @@ describe.each(machines)("$name", (machine) => {
     expect(host.read("ws/.git/config")).toBe(config);
   });
 
+  test.runIf(namespaces)("so do those of one inside the workspace, unless a command made it", async () => {
+    const host = shellHost(machine);
+    host.setUp("git init -q ws/code/app");
+    await host.open("workspace-write");
+    const commands = ["touch code/app/.git/hooks/pre-commit", "git -C code/app config a.b c", "git init made"];
+    expect(await host.succeeding(commands)).toEqual(["git init made"]);
+    expect(await host.succeeding(["rm -rf made"])).toHaveLength(1);
+  });
+
+  test("a workspace that poses as a worktree gains nothing", async () => {
+    const host = shellHost(machine, { "top/file": "theirs", "top/worktrees/a/HEAD": "" });
+    host.setUp("cd top/worktrees/a; echo 'gitdir: .' > .git; echo $PWD/.git > gitdir");
+    await host.open("workspace-write", { cwd: host.at("top/worktrees/a") });
+    expect(await host.succeeding(["cat ../../file", "touch ../../new", "touch new"])).toEqual(["touch new"]);
+  });
+
+  test("a link in the workspace that leads to the storage can't be replaced", async () => {
+    const host = shellHost(machine);
+    host.setUp("ln -s ../agent ws/data");
+    await host.open("workspace-write", { agentDir: host.at("ws/data") });
+    const { text } = await host.bash("rm data");
+    expect(text).toContain(namespaces ? "busy" : "can't be confined");
+    expect(host.setUp("readlink ws/data")).toBe("../agent\n");
+  });
+
   test("config that a command adds to a repository is set aside", async () => {
     const host = shellHost(machine);
     host.setUp("git init -q ws");

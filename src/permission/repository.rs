@@ -48,7 +48,9 @@ impl Repository {
             let config = Config::read(&claimed.join("config"));
             config.values("core", "worktree").any(|path| real_path(&claimed.join(path)) == root)
         };
-        let (git_dir, common_dir) = match worktrees.and_then(Path::parent) {
+        // A workspace may itself lie in a folder called `worktrees`, and then can forge the link back.
+        let common = worktrees.and_then(Path::parent).filter(|common| common.join("HEAD").is_file());
+        let (git_dir, common_dir) = match common {
             Some(common) if back_link.as_ref() == Some(&entry) => (claimed.clone(), common.to_owned()),
             _ if claimed != entry && is_submodule() => (claimed.clone(), claimed),
             _ => (entry.clone(), entry),

@@ -13,7 +13,7 @@ use std::{
     io::Write,
     os::fd::OwnedFd,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
@@ -42,6 +42,8 @@ const MAX_ARGUMENT_BYTES: usize = 100 * 1024;
 #[derive(Default)]
 pub struct Shell {
     scratch: Mutex<Option<Arc<Scratch>>>,
+    /// Looked for once, so that a command can remove the repositories that an earlier one made, as tests do.
+    nested: OnceLock<Arc<[PathBuf]>>,
     idle: Arc<Mutex<Option<Box<Idle>>>>,
 }
 
@@ -66,6 +68,7 @@ struct Inputs {
     extra_path: Vec<PathBuf>,
     granted: Vec<PathBuf>,
     guards: Vec<PathBuf>,
+    nested: Arc<[PathBuf]>,
 }
 
 /// What was worked out from the inputs.
@@ -103,8 +106,13 @@ impl Permissions {
     pub fn start_command(&self, command: ShellCommand, output: OwnedFd) -> Result<Running> {
         let ShellCommand { text, preset, extra_path } = command;
         let scratch = preset.is_restricted().then(|| self.scratch()).transpose()?;
-        let guards = if preset == Preset::WorkspaceWrite { self.policy.repository_guards() } else { Vec::new() };
-        let inputs = Inputs { preset, extra_path, granted: self.policy.granted(), guards };
+        let (guards, nested) = if preset == Preset::WorkspaceWrite {
+            let nested = self.shell.nested.get_or_init(|| places::nested_repositories(&self.policy));
+            (self.policy.repository_guards(), Arc::clone(nested))
+        } else {
+            Default::default()
+        };
+        let inputs = Inputs { preset, extra_path, granted: self.policy.granted(), guards, nested };
         let idle = self.shell.idle.lock().take();
         let (launcher, setup) = match idle.filter(|idle| idle.setup.inputs == inputs && idle.launcher.is_current()) {
             Some(idle) => (idle.launcher, idle.setup),

@@ -4,9 +4,11 @@
 //! name the folders of programs, and not the likes of `/usr/src`, `/opt`, `/srv` and `/var`, where apps are deployed.
 
 use std::{
+    collections::VecDeque,
     fs,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use super::{
@@ -41,11 +43,20 @@ const TOOLCHAINS: &str = ".cargo .rustup .nvm .fnm .volta .bun .deno .npm/_cacac
     .local/share/uv/tools .local/share/virtualenvs .cache/node .cache/node-gyp .cache/deno .cache/pip .cache/uv \
     .cache/yarn .cache/pypoetry .cache/ms-playwright .tool-versions .config/mise Library/pnpm";
 
+const SEARCH_DEPTH: usize = 3;
+const SEARCH_ENTRIES: usize = 5000;
+/// Each takes a few mounts, and as many descriptors while they are made.
+const MAX_NESTED: usize = 100;
+
 /// `path` is the command's `PATH`.
 pub fn rules(policy: &Policy, inputs: &Inputs, path: &[PathBuf], scratch: &Scratch) -> Result<Rules> {
     let repository = Repository::enclosing(&policy.cwd);
-    let roots: Vec<_> = [&policy.cwd].into_iter().chain(&policy.sandbox.writable_roots).cloned().collect();
-    let secrets = policy.secrets();
+    let roots: Vec<_> = policy.write_roots().cloned().collect();
+    let secrets: Vec<_> = policy
+        .secret_paths()
+        .iter()
+        .map(|path| if path.is_symlink() { real_path(path) } else { path.clone() })
+        .collect();
     let is_in = |path: &Path, folders: &[PathBuf]| folders.iter().any(|folder| path.starts_with(folder));
 
     let mut read = if policy.jail { programs(policy, path, &roots) } else { vec!["/".into()] };
@@ -66,9 +77,15 @@ pub fn rules(policy: &Policy, inputs: &Inputs, path: &[PathBuf], scratch: &Scrat
 
     let system_secrets = SYSTEM_SECRETS.split_whitespace().map(Path::new);
     let exposed = system_secrets.filter(|path| rustix::fs::access(*path, rustix::fs::Access::READ_OK).is_ok());
-    let hidden = policy.storage.iter().cloned().chain(secrets).chain(exposed.map(real_path)).collect();
+    // Replacing a link on the way to the storage would redirect it.
+    let links = policy.storage_as_named.iter().flat_map(|named| named.ancestors()).filter(|path| path.is_symlink());
+    let links = links.filter_map(|link| Some(real_path(link.parent()?).join(link.file_name()?)));
+    let links = links.filter(|link| is_in(link, &write));
+    let hidden = policy.storage.iter().cloned().chain(links).chain(secrets).chain(exposed.map(real_path)).collect();
 
-    let frozen = inputs.guards.iter().chain([&scratch.output]).cloned().collect();
+    let nested = inputs.nested.iter().filter_map(|root| Repository::at(root));
+    let nested_guards = nested.flat_map(|repository| repository.guards(&policy.env));
+    let frozen = inputs.guards.iter().chain([&scratch.output]).cloned().chain(nested_guards).collect();
     let wanted = [(read, Access::Read), (write, Access::Write), (frozen, Access::Frozen), (hidden, Access::Hidden)];
     let wanted = wanted.into_iter().flat_map(|(paths, access)| paths.into_iter().map(move |path| (path, access)));
     let mut rules = Rules::new(wanted.collect(), &policy.env);
@@ -85,6 +102,27 @@ pub fn rules(policy: &Policy, inputs: &Inputs, path: &[PathBuf], scratch: &Scrat
         }
     }
     Ok(rules)
+}
+
+/// The repositories inside the writable roots, as far as a short search finds them.
+pub fn nested_repositories(policy: &Policy) -> Arc<[PathBuf]> {
+    let mut queue: VecDeque<_> = policy.write_roots().map(|root| (root.clone(), 0)).collect();
+    let (mut found, mut budget) = (Vec::new(), SEARCH_ENTRIES);
+    while let Some((folder, depth)) = queue.pop_front() {
+        if depth > 0 && found.len() < MAX_NESTED && folder.join(".git").exists() {
+            found.push(folder.clone());
+        }
+        if depth == SEARCH_DEPTH || budget == 0 || folder.ends_with(".git") || folder.ends_with("node_modules") {
+            continue;
+        }
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten().take(budget) {
+            budget -= 1;
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                queue.push_back((entry.path(), depth + 1));
+            }
+        }
+    }
+    found.into()
 }
 
 /// The real paths of the system's folders, toolchains and git's user config.

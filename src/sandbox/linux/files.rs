@@ -84,7 +84,7 @@ fn version(abi: u32) -> ABI {
 pub fn ruleset(rules: &Rules, level: Level, abi: u32, stamps: &mut Vec<Stamp>) -> Result<OwnedFd> {
     let mut holes = KERNEL.map(PathBuf::from).to_vec();
     if level != Level::Namespaces {
-        for hidden in rules.places(Access::Hidden).filter(|path| path.exists()) {
+        for hidden in rules.places(Access::Hidden).filter(|path| path.symlink_metadata().is_ok()) {
             if hidden.ancestors().any(|place| rules.places.get(place) == Some(&Access::Write)) {
                 let why = format!(
                     "{} must stay hidden but lies in a writable folder, and the kernel refuses the user namespaces \
