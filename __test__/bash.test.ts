@@ -1,7 +1,8 @@
 import { existsSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { expect, test } from "vitest";
-import { results, scripted } from "./support/scratch";
+import { createBashTool, SandboxUnavailableError } from "loop-sdk";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { failureOf, results, scratch, scripted } from "./support/scratch";
 import { markedSleep } from "./support/shell-host";
 
 /** A session, and a way to have its model make one tool call. */
@@ -138,4 +139,13 @@ test("a new preset holds from the next command, which keeps its temp folder", as
   await session.setPermissionPreset("read-only");
   expect((await bash("cat $TMPDIR/note; touch b")).text).toMatch(/^kept\n.*read-only preset/s);
   expect(readdirSync(cwd)).toEqual(["a"]);
+});
+
+test.runIf(process.platform === "linux")("with no sandbox, the tool object throws and runs nothing", async () => {
+  vi.stubEnv("LOOP_LANDLOCK_ABI", "0");
+  onTestFinished(() => void vi.unstubAllEnvs());
+  const cwd = scratch();
+  const bash = createBashTool(cwd, { permissionPreset: "workspace-write" });
+  expect(await failureOf(bash.execute({ command: "touch ran" }))).toBeInstanceOf(SandboxUnavailableError);
+  expect(readdirSync(cwd)).toEqual([]);
 });

@@ -137,10 +137,6 @@ impl Policy {
     }
 
     /// What no tool may read in a restricted preset, besides `storage`.
-    pub fn secrets(&self) -> Vec<PathBuf> {
-        self.secret_paths().to_vec()
-    }
-
     pub(super) fn secret_paths(&self) -> &[PathBuf] {
         self.secrets.get_or_init(|| {
             // An `env` option with another HOME doesn't make the account's own stores any less secret.
