@@ -14,7 +14,9 @@ export type {
   ApprovalDecision,
   ApprovalRequest,
   BuiltinToolOptions,
+  CatalogProvider,
   ContentBlock,
+  CustomProvider,
   ErrorCode,
   McpServerConfig,
   McpServerStatus,
@@ -34,7 +36,18 @@ export type {
 } from "./generated/wire";
 export type { Hooks } from "./hooks";
 export { McpManager, type McpManagerOptions } from "./mcp";
-export { createModelRuntime, createProviderRuntime, ModelRuntime, type ModelRuntimeOptions } from "./models";
+export {
+  createModelRuntime,
+  createProviderRuntime,
+  getModelEfforts,
+  getProviderCatalog,
+  type HostProviderConfig,
+  isModelEffort,
+  loadProviderRuntime,
+  ModelRuntime,
+  type ModelRuntimeOptions,
+  type ProviderRuntimeOptions,
+} from "./models";
 export { sandboxStatus } from "./sandbox";
 export { AgentSession, type PromptOptions } from "./session";
 export { type SessionLocation, SessionManager } from "./session-manager";

@@ -1,7 +1,26 @@
 import { addon } from "./addon";
-import { encode, environment, expectFunction, expectInstance, expectObject, native, query } from "./boundary";
+import {
+  encode,
+  environment,
+  expectFunction,
+  expectInstance,
+  expectNoMore,
+  expectObject,
+  native,
+  query,
+} from "./boundary";
 import type { Models } from "./generated/addon";
-import type { Model, ModelConfig, ModelRef, ModelRequest, ReplyChunk, RuntimeOptions } from "./generated/wire";
+import type {
+  CatalogProvider,
+  CustomProvider,
+  Model,
+  ModelConfig,
+  ModelEffort,
+  ModelRef,
+  ModelRequest,
+  ReplyChunk,
+  RuntimeOptions,
+} from "./generated/wire";
 import { breathe, port, type Receiver, register } from "./port";
 import { SettingsManager } from "./settings";
 
@@ -25,6 +44,9 @@ export interface HostProviderConfig {
     signal: AbortSignal,
   ): AsyncIterable<ReplyChunk | string> | Iterable<ReplyChunk | string>;
 }
+
+/** The options of `createProviderRuntime` and `loadProviderRuntime`. */
+export type ProviderRuntimeOptions = Pick<RuntimeOptions, "env">;
 
 /** Providers, their models and their keys. */
 export class ModelRuntime {
@@ -67,8 +89,42 @@ export function createModelRuntime(options: ModelRuntimeOptions = {}): ModelRunt
 }
 
 /** One provider that you describe or write. */
-export function createProviderRuntime(config: HostProviderConfig): ModelRuntime {
-  const { kind: _, stream, ...rest } = expectObject("provider", config);
+export function createProviderRuntime(
+  config: CustomProvider | HostProviderConfig,
+  options: ProviderRuntimeOptions = {},
+): ModelRuntime {
+  expectObject("provider", config);
+  if (config.kind === "host") return hostRuntime(config);
+  return new ModelRuntime(native(() => addon.Models.fromConfig(encode(config), environmentOf(options))));
+}
+
+/** The provider that a JSON file describes. Its key comes from the variable that `apiKeyEnv` names. */
+export async function loadProviderRuntime(path: string, options: ProviderRuntimeOptions = {}): Promise<ModelRuntime> {
+  return new ModelRuntime(native(() => addon.Models.fromFile(encode(path), environmentOf(options))));
+}
+
+/** The providers that Loop knows by name, with their models. */
+export function getProviderCatalog(): CatalogProvider[] {
+  return query(() => addon.Models.catalog());
+}
+
+/** The efforts that `model` takes; none if it doesn't reason. */
+export function getModelEfforts(model: Model): ModelEffort[] {
+  return query(() => addon.Models.efforts(encode(model)));
+}
+
+export function isModelEffort(value: unknown): value is ModelEffort {
+  return typeof value === "string" && addon.Models.isEffort(value);
+}
+
+function environmentOf(options: ProviderRuntimeOptions): string {
+  const { env, ...rest } = expectObject("options", options);
+  expectNoMore(rest);
+  return encode(environment(env));
+}
+
+function hostRuntime(config: HostProviderConfig): ModelRuntime {
+  const { kind: _, stream, ...rest } = config;
   expectFunction("stream", stream);
   const receiver: Receiver = {
     async answer(call, signal, send) {

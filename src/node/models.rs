@@ -1,14 +1,14 @@
 //! Model runtimes.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use napi_derive::napi;
 use serde::Deserialize;
 
 use super::{encode, host::HostClient, parse, port::Port};
 use crate::{
-    message::ModelRef,
-    provider::{ModelConfig, ModelRuntime},
+    message::{Effort, ModelRef},
+    provider::{self, Model, ModelConfig, ModelRuntime},
 };
 
 #[derive(Deserialize)]
@@ -35,6 +35,31 @@ impl Models {
         let runtime =
             ModelRuntime::host(&id, models, Arc::new(move |model| Box::new(HostClient(peer.clone(), model.clone()))));
         Ok(Self(Arc::new(runtime?)))
+    }
+
+    #[napi(factory, catch_unwind)]
+    pub fn from_config(config: String, env: String) -> napi::Result<Self> {
+        Ok(Self(Arc::new(ModelRuntime::custom(parse("provider", &config)?, parse("env", &env)?)?)))
+    }
+
+    #[napi(factory, catch_unwind)]
+    pub fn from_file(path: String, env: String) -> napi::Result<Self> {
+        Ok(Self(Arc::new(ModelRuntime::from_file(&parse::<PathBuf>("path", &path)?, parse("env", &env)?)?)))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn catalog() -> String {
+        encode(&provider::catalog())
+    }
+
+    #[napi(catch_unwind)]
+    pub fn efforts(model: String) -> napi::Result<String> {
+        Ok(encode(&parse::<Model>("model", &model)?.efforts()))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn is_effort(name: String) -> bool {
+        serde_json::from_value::<Effort>(name.into()).is_ok()
     }
 
     #[napi(catch_unwind)]

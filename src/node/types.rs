@@ -43,7 +43,8 @@ fn typescript() {
     all.visit::<crate::agent::Verdict>();
     all.visit::<crate::event::MessageEvent>();
     all.visit::<crate::event::RunEvent>();
-    all.visit::<crate::provider::ModelConfig>();
+    all.visit::<crate::provider::CatalogProvider>();
+    all.visit::<crate::provider::ProviderConfig>();
     all.visit::<crate::provider::RuntimeOptions>();
     all.visit::<crate::sandbox::SandboxStatus>();
     all.visit::<crate::session::Finished>();

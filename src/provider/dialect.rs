@@ -30,8 +30,8 @@ pub struct Dialect {
     pub replay_reasoning: Option<Replay>,
     /// Tool-call ids are exactly nine letters or digits. Default: false.
     pub short_call_ids: Option<bool>,
-    /// Chat Completions: a user message may not follow a tool result directly. Default: false.
-    pub reply_after_results: Option<bool>,
+    /// Chat Completions: a user message may follow neither another nor a tool result. Default: false.
+    pub strict_roles: Option<bool>,
     /// Chat Completions: the thought signature for calls that another model made.
     pub foreign_signature: Option<String>,
 }
@@ -67,6 +67,9 @@ const REFUSALS: [&str; 8] = [
     "must be verified",
 ];
 
+/// The words of Mistral's API, and of the chat templates that local servers run.
+const ROLE_REFUSALS: [&str; 2] = ["role 'user' after role", "roles must alternate"];
+
 impl Dialect {
     /// This dialect, with `base` for what it leaves open.
     pub fn over(&self, base: &Self) -> Self {
@@ -82,7 +85,7 @@ impl Dialect {
             effort_field: self.effort_field.or(base.effort_field),
             replay_reasoning: self.replay_reasoning.or(base.replay_reasoning),
             short_call_ids: self.short_call_ids.or(base.short_call_ids),
-            reply_after_results: self.reply_after_results.or(base.reply_after_results),
+            strict_roles: self.strict_roles.or(base.strict_roles),
             foreign_signature: self.foreign_signature.clone().or_else(|| base.foreign_signature.clone()),
         }
     }
@@ -101,6 +104,7 @@ impl Dialect {
             encrypted_reasoning: off("encrypted content"),
             reasoning_summary: off("reasoning.summary"),
             replay_reasoning: refused("reasoning_content").then_some(Replay::Never),
+            strict_roles: ROLE_REFUSALS.iter().any(|words| complaint.contains(words)).then_some(true),
             ..Self::default()
         };
         learned.over(self)

@@ -28,7 +28,7 @@ const TEMPORARY_CODES: [&str; 9] = [
 ];
 const OVERFLOW_CODES: [&str; 4] =
     ["context_length_exceeded", "exceed_context_size_error", "request_too_large", "model_context_window_exceeded"];
-const OVERFLOW_WORDS: [&str; 12] = [
+const OVERFLOW_WORDS: [&str; 13] = [
     "context length",
     "context window",
     "context size",
@@ -41,6 +41,8 @@ const OVERFLOW_WORDS: [&str; 12] = [
     "reduce the length of the messages",
     "exceeded model token limit",
     "range of input length",
+    // Anthropic takes only smaller images once there are over twenty, and compaction leaves fewer.
+    "many-image",
 ];
 
 /// A failed attempt. The endpoint makes an error of it, with secrets taken out.

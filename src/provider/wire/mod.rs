@@ -12,6 +12,8 @@ mod history;
 mod json;
 mod responses;
 mod sse;
+#[cfg(test)]
+mod tests;
 mod turn;
 
 use std::time::Duration;
@@ -150,7 +152,7 @@ impl WireClient {
         loop {
             let body = self.body(request).await;
             let failure = match self.endpoint.post(&body).await {
-                Err(failure) if matches!(failure.status, Some(400 | 422)) => failure,
+                Err(failure) if matches!(failure.status, Some(400 | 422 | 500)) => failure,
                 outcome => return outcome,
             };
             let dialect = self.target.dialect.without_refused(&failure.body);

@@ -62,11 +62,17 @@ impl Encoder for Encode {
             out.raw(r#",{"role":"tool","tool_call_id":"#).json(result.id);
             content(out, &[Part::Text(if text.is_empty() { "(see the image below)" } else { &text })], target);
         }
-        let mut prompts = (images.len() > 1).then_some(&images).into_iter().chain(&input.prompts).peekable();
-        if target.dialect.reply_after_results == Some(true) && !input.results.is_empty() && prompts.peek().is_some() {
-            out.raw(r#",{"role":"assistant","content":"I have the results."}"#);
+        let mut prompts: Vec<_> =
+            (images.len() > 1).then_some(images).into_iter().chain(input.prompts.clone()).collect();
+        if target.dialect.strict_roles == Some(true) && !prompts.is_empty() {
+            out.raw(if input.results.is_empty() {
+                ""
+            } else {
+                r#",{"role":"assistant","content":"I have the results."}"#
+            });
+            prompts = vec![prompts.concat()];
         }
-        for parts in prompts {
+        for parts in &prompts {
             content(out.raw(r#",{"role":"user""#), parts, target);
         }
     }

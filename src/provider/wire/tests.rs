@@ -1,0 +1,187 @@
+//! Properties of decoding and encoding that hold for any input.
+
+use std::sync::Arc;
+
+use proptest::{
+    collection::vec,
+    prelude::*,
+    sample::{Index, select},
+    test_runner::RngSeed,
+};
+use serde_json::{Value, json};
+
+use super::*;
+use crate::{
+    event::Silent,
+    message::{AssistantMessage, Block, Message, ToolCall, ToolResultMessage},
+    provider::ModelConfig,
+};
+
+const APIS: &[Api] = &[Api::OpenaiCompletions, Api::OpenaiResponses, Api::AnthropicMessages];
+
+fn target(api: Api) -> Target {
+    let model = ModelConfig { id: "m".into(), ..ModelConfig::default() }.resolve("p", api);
+    Target { model, dialect: Dialect::default() }
+}
+
+/// What `bytes` decode to when they arrive cut at `cuts`; `None` if they are refused.
+fn decode(api: Api, bytes: &[u8], cuts: &[Index]) -> Option<Vec<Block>> {
+    let target = target(api);
+    let mut draft = Draft::new(&target.model, &Silent);
+    let mut reader = target.reader(&Request::default());
+    let mut ends: Vec<_> = cuts.iter().map(|cut| cut.index(bytes.len() + 1)).chain([0, bytes.len()]).collect();
+    ends.sort_unstable();
+    ends.windows(2).try_for_each(|ends| reader.feed(&bytes[ends[0]..ends[1]], &mut draft)).ok()?;
+    reader.finish(&mut draft).ok()?;
+    Some(draft.finish(None).content)
+}
+
+/// The events of a reply with text and a call. A `@` stands where each delta of the text goes.
+fn events(api: Api, arguments: &str) -> Vec<Value> {
+    match api {
+        Api::AnthropicMessages => vec![
+            json!({ "type": "content_block_start", "index": 0, "content_block": { "type": "text" } }),
+            json!({ "type": "content_block_delta", "index": 0, "delta": { "type": "text_delta", "text": "@" } }),
+            json!({ "type": "content_block_start", "index": 1, "content_block": { "type": "tool_use", "id": "a", "name": "t" } }),
+            json!({ "type": "content_block_delta", "index": 1, "delta": { "partial_json": arguments } }),
+            json!({ "type": "message_stop" }),
+        ],
+        Api::OpenaiResponses => vec![
+            json!({ "type": "response.output_item.added", "item": { "type": "message" } }),
+            json!({ "type": "response.output_text.delta", "delta": "@" }),
+            json!({ "type": "response.output_item.added", "item": { "type": "function_call", "call_id": "a", "name": "t" } }),
+            json!({ "type": "response.function_call_arguments.delta", "delta": arguments }),
+            json!({ "type": "response.completed", "response": {} }),
+        ],
+        _ => vec![
+            json!({ "choices": [] }),
+            json!({ "choices": [{ "delta": { "content": "@" } }] }),
+            json!({ "choices": [{ "delta": { "tool_calls": [{ "id": "a", "function": { "name": "t" } }] } }] }),
+            json!({ "choices": [{ "delta": { "tool_calls": [{ "function": { "arguments": arguments } }] } }] }),
+            json!({ "choices": [{ "finish_reason": "stop" }] }),
+        ],
+    }
+}
+
+/// A stream with `text` cut into single bytes or single UTF-16 units, or left whole.
+fn stream(api: Api, text: &str, cut: u8, before: &str, ending: &str) -> Vec<u8> {
+    let deltas: Vec<Vec<u8>> = match cut {
+        0 => text.bytes().map(|byte| vec![byte]).collect(),
+        1 => text.encode_utf16().map(|unit| format!("\\u{unit:04x}").into()).collect(),
+        _ => vec![text.into()],
+    };
+    let mut bytes = Vec::new();
+    for event in events(api, &json!({ "text": text }).to_string()) {
+        let frame = format!("{before}{event}\n\n").replace('\n', ending);
+        match frame.split_once('@') {
+            Some((start, end)) => {
+                bytes.extend(deltas.iter().flat_map(|delta| [start.as_bytes(), delta, end.as_bytes()].concat()))
+            }
+            None => bytes.extend(frame.bytes()),
+        }
+    }
+    bytes
+}
+
+fn call(id: &str, arguments: Value) -> Block {
+    let arguments = arguments.as_object().cloned().unwrap_or_default();
+    Block::ToolCall(ToolCall { id: id.into(), name: "t".into(), arguments, ..ToolCall::default() })
+}
+
+/// Any message, with the empty texts and the odd, recurring and unanswered ids that poison a request.
+fn message() -> impl Strategy<Value = Arc<Message>> {
+    let id = || select(&["a", "b", "a|b", ""][..]);
+    let text = || select(&["", " ", "words"][..]);
+    let block = prop_oneof![text().prop_map(Block::text), id().prop_map(|id| call(id, Value::Null))];
+    prop_oneof![
+        text().prop_map(Message::user),
+        vec(block, 0..3).prop_map(|content| Message::Assistant(AssistantMessage { content, ..Default::default() })),
+        (id(), text()).prop_map(|(id, text)| Message::ToolResult(ToolResultMessage {
+            tool_call_id: id.into(),
+            tool_name: "t".into(),
+            content: vec![Block::text(text)],
+            is_error: false,
+            timestamp: 0,
+        })),
+    ]
+    .prop_map(Arc::new)
+}
+
+fn encode(history: &mut History, messages: &[Arc<Message>], target: &Target) -> String {
+    futures_util::FutureExt::now_or_never(history.update(messages, target)).unwrap();
+    String::from_utf8(history.body(Out(br#"{"all":["#.into())).concat()).unwrap()
+}
+
+/// The ids of the calls and of the results anywhere in `value`.
+fn collect_ids(value: &Value, calls: &mut Vec<String>, results: &mut Vec<String>) {
+    let id = |names: &[&str]| names.iter().find_map(|name| value[name].as_str()).map(String::from);
+    match value {
+        Value::Array(items) => items.iter().for_each(|item| collect_ids(item, calls, results)),
+        Value::Object(fields) => {
+            let is_call = matches!(value["type"].as_str(), Some("function" | "function_call" | "tool_use"));
+            if is_call { &mut *calls } else { &mut *results }.extend(id(&[
+                "id",
+                "call_id",
+                "tool_call_id",
+                "tool_use_id",
+            ]));
+            fields.values().for_each(|field| collect_ids(field, calls, results));
+        }
+        _ => {}
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 600, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn any_split_of_a_stream_decodes_alike(
+        api in select(APIS),
+        text in "[a é日😀𝄞]{1,8}",
+        cut in 0..3u8,
+        before in select(&["data: ", "data:", ": ping\nevent: x\nid: 1\ndata: ", "data:\ndata: "][..]),
+        ending in select(&["\n", "\r\n", "\r"][..]),
+        cuts in vec(any::<Index>(), 0..200),
+    ) {
+        let expected = vec![Block::text(&text), call("a", json!({ "text": text }))];
+        prop_assert_eq!(decode(api, &stream(api, &text, cut, before, ending), &cuts), Some(expected));
+    }
+
+    #[test]
+    fn a_stream_that_stops_early_is_never_a_reply(api in select(APIS), end in any::<Index>()) {
+        let bytes = stream(api, "hi", 2, "data: ", "\n");
+        prop_assert_eq!(decode(api, &bytes[..end.index(bytes.len() - 2)], &[]), None);
+    }
+
+    #[test]
+    fn a_damaged_stream_decodes_alike_however_it_is_split(
+        api in select(APIS),
+        damage in vec((any::<Index>(), any::<u8>()), 1..4),
+        cuts in vec(any::<Index>(), 1..50),
+    ) {
+        let mut bytes = stream(api, "é😀", 0, "data: ", "\n");
+        damage.iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);
+        // A call that lost its id gets a random one.
+        let summary = |cuts| decode(api, &bytes, cuts).map(|blocks| (blocks.len(), crate::message::text_of(&blocks)));
+        prop_assert_eq!(summary(&cuts), summary(&[]));
+    }
+
+    #[test]
+    fn kept_bytes_equal_fresh_ones_and_every_call_has_one_result(
+        api in select(APIS),
+        messages in vec(message(), 1..12),
+        windows in vec((0..2usize, any::<Index>()), 1..8),
+    ) {
+        let (target, mut kept) = (target(api), History::default());
+        for (start, end) in windows {
+            let window = &messages[start..=end.index(messages.len())];
+            let body = encode(&mut kept, window, &target);
+            prop_assert_eq!(&body, &encode(&mut History::default(), window, &target));
+            prop_assert!(!body.contains(r#""text":"""#) && !body.contains(r#"" ""#) && !body.contains('|'), "{}", body);
+            let (mut calls, mut results) = (Vec::new(), Vec::new());
+            collect_ids(&serde_json::from_str(&body).unwrap(), &mut calls, &mut results);
+            prop_assert_eq!(&calls, &results);
+            prop_assert_eq!(calls.iter().collect::<std::collections::HashSet<_>>().len(), calls.len());
+        }
+    }
+}
