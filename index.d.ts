@@ -103,6 +103,41 @@ export type AssistantMessage = {
   timestamp: number;
 };
 /**
+ * Whether requests carry a key.
+ */
+export type Authentication = "none" | "apiKey";
+/**
+ * The options of `createReadTool`, `createBashTool`, `createEditTool` and `createWriteTool`.
+ */
+export type BuiltinToolOptions = {
+  /**
+   * Default: `read-only`. In a session, the default is the session's preset, and the lower of the two holds.
+   */
+  permissionPreset?: PermissionPreset;
+  /**
+   * Files and folders to treat like Loop's own storage: hidden, and never written unasked.
+   */
+  protectedPaths?: Array<string>;
+};
+/**
+ * A provider that Loop knows by name.
+ */
+export type CatalogProvider = {
+  id: string;
+  name: string;
+  api: Api;
+  baseUrl: string;
+  /**
+   * The variables that may hold its key, in order; none if it needs no key.
+   */
+  keyVariables: Array<string>;
+  /**
+   * `null` where you have to name a model.
+   */
+  defaultModel: string | null;
+  models: Array<Model>;
+};
+/**
  * The options of `close`.
  */
 export type CloseOptions = {
@@ -169,6 +204,34 @@ export type Cost = {
   total: number;
 };
 /**
+ * A server that speaks one of the three protocols.
+ */
+export type CustomProvider = {
+  id: string;
+  kind?: "custom";
+  name?: string;
+  baseUrl: string;
+  api: Exclude<Api, "host">;
+  /**
+   * Default: `apiKey` if a key or its variable is given.
+   */
+  authentication?: Authentication;
+  apiKey?: string;
+  /**
+   * The variable that holds the key.
+   */
+  apiKeyEnv?: string;
+  /**
+   * Sent with every request.
+   */
+  headers?: Record<string, string>;
+  dialect?: ProviderDialect;
+  /**
+   * The first is the default.
+   */
+  models: Array<ModelConfig>;
+};
+/**
  * Something that permissions refused.
  */
 export type Denial = {
@@ -176,6 +239,10 @@ export type Denial = {
   toolCallId: string;
   reason: string;
 };
+/**
+ * `reasoning` is `{ effort }`; `thinking` is a switch beside `reasoning_effort`.
+ */
+export type EffortField = "reasoning_effort" | "reasoning" | "thinking";
 /**
  * Environment variables. An empty one counts as unset.
  */
@@ -410,6 +477,63 @@ export type PromptSettings = {
   id?: string;
 };
 /**
+ * How a host departs from the plainest form of its protocol.
+ */
+export type ProviderDialect = {
+  /**
+   * Chat Completions: name the output cap `max_completion_tokens`, not `max_tokens`. Default: false.
+   */
+  maxCompletionTokens?: boolean;
+  /**
+   * Chat Completions: ask for usage with `stream_options`. Default: true.
+   */
+  streamOptions?: boolean;
+  /**
+   * Whether `temperature` may be sent. Default: true.
+   */
+  temperature?: boolean;
+  /**
+   * Send `prompt_cache_key`. Default: on Responses only.
+   */
+  cacheKey?: boolean;
+  /**
+   * Set `cache_control` markers. Default: on Anthropic Messages only.
+   */
+  cacheMarkers?: boolean;
+  /**
+   * Responses: ask for encrypted reasoning. Default: true.
+   */
+  encryptedReasoning?: boolean;
+  /**
+   * Responses: ask for a summary of the reasoning whenever an effort is set. Default: true.
+   */
+  reasoningSummary?: boolean;
+  /**
+   * Anthropic Messages: set effort by name, not as a budget of tokens. Default: false.
+   */
+  adaptiveThinking?: boolean;
+  /**
+   * Chat Completions: where effort goes. Default: `reasoning_effort`.
+   */
+  effortField?: EffortField;
+  /**
+   * Chat Completions: when reasoning is sent back. Default: `received`.
+   */
+  replayReasoning?: ReasoningReplay;
+  /**
+   * Tool-call ids are exactly nine letters or digits. Default: false.
+   */
+  shortCallIds?: boolean;
+  /**
+   * Chat Completions: a user message may follow neither another nor a tool result. Default: false.
+   */
+  strictRoles?: boolean;
+  /**
+   * Chat Completions: the thought signature for calls that another model made.
+   */
+  foreignSignature?: string;
+};
+/**
  * Input that waits for the running task.
  */
 export type QueuedInput = {
@@ -420,6 +544,10 @@ export type QueuedInput = {
    */
   steering: boolean;
 };
+/**
+ * `received` uses the field that it came in; `always` puts `reasoning_content` on every reply, even if empty.
+ */
+export type ReasoningReplay = "never" | "received" | "always";
 /**
  * A piece of a reply, from a provider that you write.
  */
@@ -703,6 +831,10 @@ export type SessionOptions = {
    */
   noContextFiles?: boolean;
   /**
+   * Adds the `delegate` tool. Default: `false`.
+   */
+  delegation?: boolean;
+  /**
    * The most requests in one run. Default: 200.
    */
   maxTurns?: number;
@@ -935,6 +1067,8 @@ export interface HostProviderConfig {
     signal: AbortSignal,
   ): AsyncIterable<ReplyChunk | string> | Iterable<ReplyChunk | string>;
 }
+/** The options of `createProviderRuntime` and `loadProviderRuntime`. */
+export type ProviderRuntimeOptions = Pick<RuntimeOptions, "env">;
 /** Providers, their models and their keys. */
 export declare class ModelRuntime {
   /** The model `id` of `provider`, if this runtime can reach it. */
@@ -949,7 +1083,17 @@ export declare class ModelRuntime {
 /** The catalog's providers, configured by these options and then by the `LOOP_*` variables. */
 export declare function createModelRuntime(options?: ModelRuntimeOptions): ModelRuntime;
 /** One provider that you describe or write. */
-export declare function createProviderRuntime(config: HostProviderConfig): ModelRuntime;
+export declare function createProviderRuntime(
+  config: CustomProvider | HostProviderConfig,
+  options?: ProviderRuntimeOptions,
+): ModelRuntime;
+/** The provider that a JSON file describes. Its key comes from the variable that `apiKeyEnv` names. */
+export declare function loadProviderRuntime(path: string, options?: ProviderRuntimeOptions): Promise<ModelRuntime>;
+/** The providers that Loop knows by name, with their models. */
+export declare function getProviderCatalog(): CatalogProvider[];
+/** The efforts that `model` takes; none if it doesn't reason. */
+export declare function getModelEfforts(model: Model): ModelEffort[];
+export declare function isModelEffort(value: unknown): value is ModelEffort;
 /** A JSON Schema. */
 export type JsonSchema = object;
 /** A schema from a library that follows Standard Schema and can give JSON Schema, such as Zod 4.2 or newer. */
@@ -1136,6 +1280,52 @@ export interface Hooks {
 }
 /** Returns a decision, or nothing and calls `respondToApproval` later. If it throws, the answer is no. */
 export type ApprovalHandler = (request: ApprovalRequest) => Maybe<ApprovalDecision>;
+/** A built-in tool, to call directly or to list in a session's `tools`. */
+export interface BuiltinTool<Args> extends Tool<Args, JsonSchema> {
+  /** Gives the result's blocks. Rejects with a `PermissionError` where a session would ask, and on any failure. */
+  execute(args: Args, signal?: AbortSignal): Promise<InputBlock[]>;
+}
+/** The `read` tool, for the workspace `cwd`. */
+export declare function createReadTool(
+  cwd: string,
+  options?: BuiltinToolOptions,
+): BuiltinTool<{
+  path: string;
+  offset?: number;
+  limit?: number;
+  column?: number;
+}>;
+/** The `write` tool, for the workspace `cwd`. */
+export declare function createWriteTool(
+  cwd: string,
+  options?: BuiltinToolOptions,
+): BuiltinTool<{
+  path: string;
+  content: string;
+  justification?: string;
+}>;
+/** The `edit` tool, for the workspace `cwd`. */
+export declare function createEditTool(
+  cwd: string,
+  options?: BuiltinToolOptions,
+): BuiltinTool<{
+  path: string;
+  edits: readonly {
+    oldText: string;
+    newText: string;
+  }[];
+  justification?: string;
+}>;
+/** The `bash` tool, for the workspace `cwd`. */
+export declare function createBashTool(
+  cwd: string,
+  options?: BuiltinToolOptions,
+): BuiltinTool<{
+  command: string;
+  timeout?: number;
+  sandbox_permissions?: "use_default" | "require_escalated";
+  justification?: string;
+}>;
 /** The options of `McpManager`. */
 export type McpManagerOptions = {
   /** Stands in for `process.env`. */

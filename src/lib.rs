@@ -27,6 +27,7 @@ pub mod env;
 pub mod error;
 pub mod event;
 pub mod files;
+pub mod image;
 pub mod json;
 pub mod message;
 pub mod preset;

@@ -88,6 +88,44 @@ export type AssistantMessage = {
 };
 
 /**
+ * Whether requests carry a key.
+ */
+export type Authentication = "none" | "apiKey";
+
+/**
+ * The options of `createReadTool`, `createBashTool`, `createEditTool` and `createWriteTool`.
+ */
+export type BuiltinToolOptions = {
+  /**
+   * Default: `read-only`. In a session, the default is the session's preset, and the lower of the two holds.
+   */
+  permissionPreset?: PermissionPreset;
+  /**
+   * Files and folders to treat like Loop's own storage: hidden, and never written unasked.
+   */
+  protectedPaths?: Array<string>;
+};
+
+/**
+ * A provider that Loop knows by name.
+ */
+export type CatalogProvider = {
+  id: string;
+  name: string;
+  api: Api;
+  baseUrl: string;
+  /**
+   * The variables that may hold its key, in order; none if it needs no key.
+   */
+  keyVariables: Array<string>;
+  /**
+   * `null` where you have to name a model.
+   */
+  defaultModel: string | null;
+  models: Array<Model>;
+};
+
+/**
  * The options of `close`.
  */
 export type CloseOptions = {
@@ -141,9 +179,43 @@ export type Control = { type: "call"; id: number; call: HostCall } | { type: "ca
 export type Cost = { input: number; output: number; cacheRead: number; cacheWrite: number; total: number };
 
 /**
+ * A server that speaks one of the three protocols.
+ */
+export type CustomProvider = {
+  id: string;
+  kind?: "custom";
+  name?: string;
+  baseUrl: string;
+  api: Exclude<Api, "host">;
+  /**
+   * Default: `apiKey` if a key or its variable is given.
+   */
+  authentication?: Authentication;
+  apiKey?: string;
+  /**
+   * The variable that holds the key.
+   */
+  apiKeyEnv?: string;
+  /**
+   * Sent with every request.
+   */
+  headers?: Record<string, string>;
+  dialect?: ProviderDialect;
+  /**
+   * The first is the default.
+   */
+  models: Array<ModelConfig>;
+};
+
+/**
  * Something that permissions refused.
  */
 export type Denial = { toolName: string; toolCallId: string; reason: string };
+
+/**
+ * `reasoning` is `{ effort }`; `thinking` is a switch beside `reasoning_effort`.
+ */
+export type EffortField = "reasoning_effort" | "reasoning" | "thinking";
 
 /**
  * Environment variables. An empty one counts as unset.
@@ -413,6 +485,8 @@ export type Opening =
  */
 export type PermissionPreset = "read-only" | "workspace-write" | "danger-full-access";
 
+export type Placement = { tool: string; cwd: string; options: BuiltinToolOptions };
+
 /**
  * The options of one prompt that are plain data.
  */
@@ -422,6 +496,64 @@ export type PromptSettings = {
    * is given back.
    */
   id?: string;
+};
+
+/**
+ * How a host departs from the plainest form of its protocol.
+ */
+export type ProviderDialect = {
+  /**
+   * Chat Completions: name the output cap `max_completion_tokens`, not `max_tokens`. Default: false.
+   */
+  maxCompletionTokens?: boolean;
+  /**
+   * Chat Completions: ask for usage with `stream_options`. Default: true.
+   */
+  streamOptions?: boolean;
+  /**
+   * Whether `temperature` may be sent. Default: true.
+   */
+  temperature?: boolean;
+  /**
+   * Send `prompt_cache_key`. Default: on Responses only.
+   */
+  cacheKey?: boolean;
+  /**
+   * Set `cache_control` markers. Default: on Anthropic Messages only.
+   */
+  cacheMarkers?: boolean;
+  /**
+   * Responses: ask for encrypted reasoning. Default: true.
+   */
+  encryptedReasoning?: boolean;
+  /**
+   * Responses: ask for a summary of the reasoning whenever an effort is set. Default: true.
+   */
+  reasoningSummary?: boolean;
+  /**
+   * Anthropic Messages: set effort by name, not as a budget of tokens. Default: false.
+   */
+  adaptiveThinking?: boolean;
+  /**
+   * Chat Completions: where effort goes. Default: `reasoning_effort`.
+   */
+  effortField?: EffortField;
+  /**
+   * Chat Completions: when reasoning is sent back. Default: `received`.
+   */
+  replayReasoning?: ReasoningReplay;
+  /**
+   * Tool-call ids are exactly nine letters or digits. Default: false.
+   */
+  shortCallIds?: boolean;
+  /**
+   * Chat Completions: a user message may follow neither another nor a tool result. Default: false.
+   */
+  strictRoles?: boolean;
+  /**
+   * Chat Completions: the thought signature for calls that another model made.
+   */
+  foreignSignature?: string;
 };
 
 export type QueueEdit =
@@ -442,6 +574,11 @@ export type QueuedInput = {
    */
   steering: boolean;
 };
+
+/**
+ * `received` uses the field that it came in; `always` puts `reasoning_content` on every reply, even if empty.
+ */
+export type ReasoningReplay = "never" | "received" | "always";
 
 /**
  * A piece of a reply, from a provider that you write.
@@ -678,6 +815,10 @@ export type SessionOptions = {
    */
   noContextFiles?: boolean;
   /**
+   * Adds the `delegate` tool. Default: `false`.
+   */
+  delegation?: boolean;
+  /**
    * The most requests in one run. Default: 200.
    */
   maxTurns?: number;
@@ -839,7 +980,7 @@ export type ToolDeclaration = {
   needsApproval?: boolean;
 };
 
-export type ToolEntry = { named: string } | { host: ToolDeclaration };
+export type ToolEntry = { named: string } | { host: ToolDeclaration } | { placed: [Placement, ToolDeclaration] };
 
 /**
  * What a tool gives back.

@@ -235,6 +235,8 @@ pub(super) fn empty_thinking() -> Block {
 
 /// A call's arguments, or what to tell the model. In a reply that was `cut_off`, no arguments means none yet.
 fn arguments(json: &str, cut_off: bool) -> Result<Map<String, Value>, String> {
+    // Some gateways announce a call with empty arguments, and then stream the real ones.
+    let json = json.strip_prefix("{}").filter(|rest| rest.starts_with('{')).unwrap_or(json);
     match serde_json::from_str(json) {
         Ok(Value::Object(arguments)) => Ok(arguments),
         _ if cut_off => Err("The output limit cut this call off, so it did not run. Send less in one call.".into()),

@@ -7,20 +7,18 @@
 use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use imagesize::ImageType;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
 use super::Target;
 use crate::{
+    image::{Format, MAX_BASE64_BYTES, MAX_SIDE},
     message::{AssistantMessage, Block, Message, UserContent},
     provider::{Api, Modality},
 };
 
-/// Anthropic's limits on an image, the first in bytes of base64.
-const MAX_ANTHROPIC_IMAGE_BYTES: usize = 5 << 20;
-const MAX_ANTHROPIC_IMAGE_SIDE: usize = 8_000;
+/// The limit on an image, in base64, for providers other than Anthropic.
 const MAX_IMAGE_BYTES: usize = 20 << 20;
 
 /// All that comes between two replies: the results of the first one's calls, in their order, then what the user said.
@@ -223,21 +221,13 @@ fn image<'a>(data: &'a str, target: &Target) -> Part<'a> {
     let anthropic = target.model.api == Api::AnthropicMessages;
     if !target.model.input.contains(&Modality::Image) {
         return Part::Text("(image left out: this model takes no images)");
-    } else if data.len() > if anthropic { MAX_ANTHROPIC_IMAGE_BYTES } else { MAX_IMAGE_BYTES } {
+    } else if data.len() > if anthropic { MAX_BASE64_BYTES } else { MAX_IMAGE_BYTES } {
         return TOO_LARGE;
     }
     let bytes = BASE64_STANDARD.decode(data).unwrap_or_default();
-    let media_type = match imagesize::image_type(&bytes) {
-        Ok(ImageType::Png) => "image/png",
-        Ok(ImageType::Jpeg) => "image/jpeg",
-        Ok(ImageType::Gif) => "image/gif",
-        Ok(ImageType::Webp) => "image/webp",
-        _ => return Part::Text("(image left out: it is not a PNG, JPEG, GIF or WebP image in base64)"),
-    };
-    if anthropic
-        && imagesize::blob_size(&bytes).is_ok_and(|size| size.width.max(size.height) > MAX_ANTHROPIC_IMAGE_SIDE)
-    {
-        return TOO_LARGE;
+    match Format::of(&bytes).and_then(|format| Some((format.mime_type, format.sides(&bytes)?))) {
+        Some((_, sides)) if anthropic && sides.width.max(sides.height) > MAX_SIDE => TOO_LARGE,
+        Some((media_type, _)) => Part::Image { media_type, data },
+        None => Part::Text("(image left out: it is not a whole PNG, JPEG, GIF or WebP image in base64)"),
     }
-    Part::Image { media_type, data }
 }
