@@ -12,6 +12,7 @@ use crate::{
     provider::{DEFAULT_MODEL, DEFAULT_PROVIDER},
     settings::{self, Settings},
     task::blocking,
+    text::read_user_file,
 };
 
 #[derive(Deserialize)]
@@ -54,6 +55,12 @@ pub fn load_settings(port: &Port, place: String) -> napi::Result<u32> {
 #[napi(catch_unwind)]
 pub fn settings_in_memory(fields: String) -> napi::Result<String> {
     Ok(encode(&Settings::in_memory(&fields)?))
+}
+
+/// The text of a file that a user wrote; empty if there is none.
+#[napi(catch_unwind)]
+pub fn read_text(path: String) -> napi::Result<String> {
+    Ok(read_user_file(Path::new(&path))?.unwrap_or_default())
 }
 
 fn text(path: &Path) -> String {

@@ -1,0 +1,80 @@
+// The slash commands.
+
+import { type ModelEffort, type PermissionPreset, SessionManager } from "loop-sdk";
+import { usageError } from "./args";
+import type { Interactive } from "./interactive";
+import { oneLine } from "./text";
+
+const SESSIONS_LISTED = 10;
+
+interface Command {
+  /** Its arguments, and what it does. */
+  help: [string, string];
+  run(app: Interactive, argument: string): unknown;
+}
+
+export const COMMANDS: Record<string, Command> = {
+  abort: { help: ["", "Stop the task"], run: (app) => app.abort() },
+  approve: { help: ["", "Allow what is asked"], run: (app) => app.answer("allowed-once") },
+  reject: { help: ["", "Refuse what is asked"], run: (app) => app.answer("rejected") },
+  compact: {
+    help: ["", "Summarise the earlier conversation"],
+    run: (app) => app.busyWith("Summarising", () => app.session.compact()),
+  },
+  model: {
+    help: ["[[provider/]id [effort]]", "Show or change the model"],
+    async run({ session, modelRuntime, screen }, argument) {
+      const [name, effort] = argument.split(/\s+/);
+      if (name) {
+        // Some providers' ids have a slash of their own.
+        const [provider = "", ...rest] = name.split("/");
+        const own = modelRuntime.getModels().find((m) => m.provider === session.model.provider && m.id === name);
+        const other = rest.length > 0 ? modelRuntime.getModel(provider, rest.join("/")) : undefined;
+        const model = own ?? other ?? { provider: session.model.provider, id: name };
+        await session.setModel(model, { effort: effort as ModelEffort | undefined });
+      }
+      screen.say(`Model: ${session.model.provider}/${session.model.id}, effort ${session.effort}`);
+    },
+  },
+  permissions: {
+    help: ["[preset]", "Show or change the preset"],
+    async run({ session, screen }, preset) {
+      if (preset) await session.setPermissionPreset(preset as PermissionPreset);
+      screen.say(`Permissions: ${session.permissionPreset}`);
+    },
+  },
+  new: { help: ["", "Start a new session"], run: (app) => app.switchTo(undefined) },
+  resume: {
+    help: ["[number|path]", "Go on with an unfinished task, or list or open saved sessions"],
+    async run(app, choice) {
+      if (!choice && app.session.state.canResume) return app.work(() => app.session.resume());
+      const others = (await app.sessions.list()).filter(({ id }) => id !== app.session.sessionId);
+      if (choice) return app.switchTo(await SessionManager.open(others[Number(choice) - 1]?.path ?? choice));
+      for (const [at, { updatedAt, title = "" }] of others.slice(0, SESSIONS_LISTED).entries()) {
+        app.screen.say(oneLine(`${at + 1}. ${new Date(updatedAt).toLocaleString()} ${title}`, app.screen.width));
+      }
+      app.screen.say(others.length > 0 ? "/resume <number> opens one." : "This folder has no other sessions.", "dim");
+    },
+  },
+  flush: {
+    help: ["", "Complete a save that failed"],
+    run: ({ session, screen }) => session.flush().then(() => screen.say("All is saved.")),
+  },
+  help: {
+    help: ["", "Show this"],
+    run({ screen }) {
+      for (const [name, { help }] of Object.entries(COMMANDS)) screen.say(`/${name} ${help[0]}`.padEnd(32) + help[1]);
+      screen.say("What you type during a task steers it.", "dim");
+    },
+  },
+  quit: { help: ["", "Leave"], run: (app) => app.quit() },
+};
+
+/** Runs `line` if it is a command. A path, such as /etc/hosts, is not. */
+export function runCommand(app: Interactive, line: string): Promise<unknown> | undefined {
+  const [, name, argument = ""] = /^\/([a-z]+)(?:\s+(.*))?$/is.exec(line) ?? [];
+  if (name === undefined) return undefined;
+  const command = Object.entries(COMMANDS).find(([known]) => known === name.toLowerCase())?.[1];
+  if (!command) throw usageError(`There is no command /${name}. /help lists them.`);
+  return Promise.resolve(command.run(app, argument));
+}

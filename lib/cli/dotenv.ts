@@ -1,0 +1,56 @@
+// Reads chosen variables from a .env file. Node parses the values; a line that it would read other than as it was
+// meant is refused.
+
+import { statSync } from "node:fs";
+import { parseEnv } from "node:util";
+import { LoopError } from "loop-sdk";
+import { addon } from "../addon";
+
+/** An assignment, as dotenv, a shell, cmd or PowerShell has it, or an attempt at one. */
+const LINE = /^\s*(?:export\s+|set\s+|\$env:)?(\w+)\s*(=?)\s*(.*?)\s*$/i;
+const QUOTED = /^(["'`])(.*?)\1\s*(?:#.*)?$/;
+
+/** The text of a file that a user wrote. */
+export function readText(path: string): string {
+  try {
+    // Some projects have a Python environment called .env.
+    return statSync(path, { throwIfNoEntry: false })?.isFile() ? addon.readText(path) : "";
+  } catch (cause) {
+    throw new LoopError("INVALID_SETTINGS", `Could not read ${path}. It must be a text file of at most 1 MiB.`, { cause });
+  }
+}
+
+/** Why `raw` can't be taken as it stands. It never quotes the value, which may be a key. */
+function problemWith(equals: string, raw: string): string | undefined {
+  const [, quote, quoted] = QUOTED.exec(raw) ?? [];
+  const value = quoted ?? raw.replace(/(^|\s)#.*/, "");
+  if (!equals) return "write it as NAME=value";
+  if (!quote && /^["'`“”‘’]|["'`“”‘’]$/.test(value)) return "put the value in one pair of plain quotes, or in none";
+  if (!quote && value.includes("#")) return "put the value in quotes, or a space before the # of a comment";
+  if (!quote && /\s\w+=|\s\/\/|;$/.test(value)) return "keep the line to one NAME=value, and start a comment with #";
+  if (quote === '"' && value.includes("\\n")) return "use single quotes, because \\n in double ones is a line break";
+  if (quote !== "'" && /\$[({\w]|%\w{3,}%/.test(value)) return "variables are not expanded: write it out, or use single quotes";
+  return undefined;
+}
+
+/** The variables of `text` whose names, in capitals, are `wanted`. `path` is for errors. */
+export function parseDotenv(path: string, text: string, wanted: (name: string) => boolean): Record<string, string> {
+  const found: Record<string, string> = {};
+  const lines = text.split(/\r\n|\r|\n/);
+  for (let at = 0; at < lines.length; at++) {
+    const [, written = "", equals = "", raw = ""] = LINE.exec(lines[at] as string) ?? [];
+    const name = wanted(written) ? written : written.toUpperCase();
+    if (!wanted(name)) {
+      // Another program's value may span lines, and they are not ours to read.
+      const quote = /^["'`]/.exec(raw)?.[0];
+      const ends = (line: string, index: number): boolean => index > at && line.includes(quote as string);
+      const end = equals && quote && !raw.includes(quote, 1) ? lines.findIndex(ends) : -1;
+      if (end > at && lines[end]?.trimEnd().endsWith(quote as string) && !QUOTED.test(LINE.exec(lines[end] ?? "")?.[3] ?? "")) at = end;
+      continue;
+    }
+    const problem = problemWith(equals, raw);
+    if (problem) throw new LoopError("INVALID_SETTINGS", `Invalid ${path}, line ${at + 1} (${name}): ${problem}.`);
+    found[name] = (parseEnv(`VALUE=${raw}`) as Record<string, string>).VALUE ?? "";
+  }
+  return found;
+}

@@ -1,0 +1,71 @@
+// What the command takes from .env. That file may have come with a cloned repository, so it is never given a key
+// or a power that it doesn't already have. Its variables go to the model runtime alone, and never to a tool.
+
+import { homedir } from "node:os";
+import { resolve } from "node:path";
+import { getProviderCatalog } from "loop-sdk";
+import { type Flags, usageError } from "./args";
+import { parseDotenv, readText } from "./dotenv";
+
+const PROVIDER_VARIABLES = ["LOOP_AI_PROVIDER", "LOOP_MODEL", "LOOP_AI_BASE_URL", "LOOP_AI_API_KEY"];
+const VARIABLES = [...PROVIDER_VARIABLES, "LOOP_DATA_DIR"];
+
+type Variables = Record<string, string | undefined>;
+
+export interface Environment {
+  /** For the model runtime. */
+  variables: Variables;
+  /** Whether .env names the endpoint, so that inherited keys are left out. */
+  namesEndpoint: boolean;
+  /** The data folder, if .env names it. */
+  dataDir: string | undefined;
+}
+
+export function isProviderFile(provider: string | undefined): provider is string {
+  return /[/\\]|\.json\s*$/i.test(provider ?? "");
+}
+
+/** The variable that a provider file takes its key from. What is wrong with the file is for the runtime to say. */
+function keyVariableOf(provider: string | undefined): string[] {
+  if (!isProviderFile(provider)) return [];
+  try {
+    const path = provider.trim().replace(/^~(?=[/\\])/, homedir());
+    return [String(JSON.parse(readText(path)).apiKeyEnv ?? "").trim()].filter(Boolean);
+  } catch {
+    return [];
+  }
+}
+
+function only(variables: Variables, keep: (name: string) => boolean): Variables {
+  return Object.fromEntries(Object.entries(variables).filter(([name, value]) => value && keep(name)));
+}
+
+export function readEnvironment(flags: Flags, warn: (text: string) => void): Environment {
+  const inherited = only(process.env, () => true);
+  const path = resolve(".env");
+  const text = readText(path);
+  if (!text) return { variables: inherited, namesEndpoint: false, dataDir: undefined };
+
+  let settings = parseDotenv(path, text, (name) => /^LOOP_[A-Z\d_]*$/.test(name));
+  for (const name of Object.keys(settings).filter((name) => !VARIABLES.includes(name))) {
+    warn(`${name} in ${path} is ignored. It can set ${VARIABLES.join(", ")} and providers' keys.`);
+  }
+  // What the file says of one provider is not meant for another.
+  const [chosen, own] = [flags.provider ?? inherited.LOOP_AI_PROVIDER, settings.LOOP_AI_PROVIDER];
+  const isForAnother = chosen && own && chosen.trim().toLowerCase() !== own.toLowerCase();
+  settings = only(settings, (name) => VARIABLES.includes(name) && !(isForAnother && PROVIDER_VARIABLES.includes(name)));
+
+  const keyNames = [...getProviderCatalog().flatMap(({ keyVariables }) => keyVariables), ...keyVariableOf(chosen ?? own)];
+  const file = { ...only(parseDotenv(path, text, (name) => keyNames.includes(name)), () => true), ...settings };
+  const namesBaseUrl = !!file.LOOP_AI_BASE_URL && !flags["base-url"] && !inherited.LOOP_AI_BASE_URL;
+  const namesEndpoint = namesBaseUrl || (!chosen && isProviderFile(own));
+  if (namesEndpoint && flags["api-key"]) {
+    throw usageError(`--api-key is not sent to an endpoint that ${path} names. Give --base-url or --provider too.`);
+  }
+  const isKey = (name: string): boolean => name === "LOOP_AI_API_KEY" || keyNames.includes(name);
+  return {
+    variables: { ...file, ...only(inherited, (name) => !(namesEndpoint && isKey(name))) },
+    namesEndpoint,
+    dataDir: inherited.LOOP_DATA_DIR ? undefined : file.LOOP_DATA_DIR,
+  };
+}

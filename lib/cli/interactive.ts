@@ -1,0 +1,147 @@
+// The command in a terminal: what the user types becomes a prompt, steering, an answer or a command.
+
+import {
+  type AgentSession,
+  type ApprovalDecision,
+  type ApprovalRequest,
+  LoopError,
+  type ModelRuntime,
+  type RunResult,
+  type SessionManager,
+} from "loop-sdk";
+import { usageError } from "./args";
+import { runCommand } from "./commands";
+import { Screen } from "./screen";
+import type { Opened, Sessions } from "./sessions";
+import { describeUsage } from "./text";
+import { View } from "./view";
+
+export class Interactive {
+  readonly screen: Screen;
+  readonly #view: View;
+  #opened: Opened;
+  /** The first is the one on the screen. */
+  #questions: ApprovalRequest[] = [];
+  #leave: (interrupted: boolean) => void = () => {};
+
+  private constructor(
+    readonly sessions: Sessions,
+    opened: Opened,
+  ) {
+    this.screen = new Screen({
+      line: (text) => void this.#handle(text.trim()),
+      interrupt: () => (this.session.isRunning ? this.abort() : this.#leave(true)),
+      end: () => this.quit(),
+    });
+    this.#view = new View(this.screen);
+    this.#opened = opened;
+    this.#attach();
+  }
+
+  /** Runs until the user leaves or `signal` fires. Gives whether it was left by Ctrl+C. */
+  static async run(sessions: Sessions, prompt: string | undefined, signal: AbortSignal): Promise<boolean> {
+    const app = new Interactive(sessions, await sessions.open(await sessions.requested()));
+    app.screen.say("Type a task, or /help.", "dim");
+    const left = new Promise<boolean>((resolve) => {
+      app.#leave = resolve;
+    });
+    signal.addEventListener("abort", () => app.quit());
+    if (signal.aborted) app.quit();
+    else if (prompt) void app.#handle(prompt);
+    try {
+      return await left;
+    } finally {
+      await app.session.close().finally(() => app.screen.close());
+    }
+  }
+
+  get session(): AgentSession {
+    return this.#opened.session;
+  }
+
+  get modelRuntime(): ModelRuntime {
+    return this.#opened.modelRuntime;
+  }
+
+  quit(): void {
+    this.#leave(false);
+  }
+
+  /** Stops the task, and drops the steering that was meant for it. */
+  abort(): void {
+    for (const { id } of this.session.state.queue) this.session.deleteQueued(id);
+    void this.session.abort();
+  }
+
+  answer(decision: ApprovalDecision): void {
+    const [question] = this.#questions;
+    if (!question) throw usageError("Nothing is waiting for approval.");
+    this.session.respondToApproval({ sessionId: question.sessionId, requestId: question.requestId, decision });
+  }
+
+  /** Starts a session, with the model and preset in use, or goes on with `saved`. */
+  async switchTo(saved: SessionManager | undefined): Promise<void> {
+    const { session } = this;
+    if (session.isRunning || session.state.hasPendingSave) throw usageError("Finish first, with /abort or /flush.");
+    const { model, effort, permissionPreset } = session;
+    const kept = { model, effort, permissionPreset, modelRuntime: this.modelRuntime };
+    this.#opened = await this.sessions.open(saved, saved ? {} : kept);
+    await session.close();
+    this.#attach();
+  }
+
+  async busyWith<T>(activity: string, work: () => Promise<T>): Promise<T> {
+    if (this.session.isRunning) throw usageError("A task is running. Wait for it, or /abort.");
+    this.#view.doing(activity);
+    return work().finally(() => this.session.isRunning || this.#view.doing(""));
+  }
+
+  /** Runs a task, and says what it used. */
+  async work(task: () => Promise<RunResult>): Promise<void> {
+    const report = (result?: RunResult): void => result && this.screen.say(describeUsage(result.usage), "dim");
+    try {
+      report(await this.busyWith("Starting", task));
+    } catch (error) {
+      if (error instanceof LoopError) report(error.result);
+      throw error;
+    }
+    // Steering that came too late for the task has run as one of its own.
+    await this.session.waitForIdle();
+    const { outcome, error } = this.session.state;
+    if (outcome === "error" && error) this.screen.say(error, "red");
+  }
+
+  #attach(): void {
+    this.#view.introduce(this.session);
+    this.session.registerApprovalHandler((request) => {
+      if (this.#questions.push(request) === 1) this.#view.ask(request);
+    });
+    this.session.subscribe((event) => {
+      this.#view.show(event);
+      if (event.type !== "approval_resolved") return;
+      const [shown] = this.#questions;
+      this.#questions = this.#questions.filter(({ requestId }) => requestId !== event.result.request.requestId);
+      if (!this.#questions[0]) this.#view.doing("Working");
+      else if (this.#questions[0] !== shown) this.#view.ask(this.#questions[0]);
+    });
+  }
+
+  async #handle(line: string): Promise<void> {
+    try {
+      await (runCommand(this, line) ?? this.#input(line));
+    } catch (error) {
+      if (error instanceof LoopError && error.code === "ABORTED") this.screen.say("Stopped. /resume goes on.", "yellow");
+      else this.screen.say(error instanceof Error ? error.message : String(error), "red");
+    }
+  }
+
+  async #input(line: string): Promise<void> {
+    if (!line) return;
+    const asking = this.#questions.length > 0;
+    if (asking && /^y(es)?$/i.test(line)) return this.answer("allowed-once");
+    if (asking && /^no?$/i.test(line)) return this.answer("rejected");
+    if (!this.session.isRunning) return this.work(() => this.session.prompt(line));
+    this.session.steerQueued(this.session.enqueue(line));
+    this.screen.say(asking ? "That goes in once you answer y or n." : "That goes in after the current step.", "dim");
+  }
+}

@@ -1,0 +1,29 @@
+// One prompt, for scripts: the answer on stdout, and all else on stderr.
+
+import { type AgentSession, LoopError, type RunResult } from "loop-sdk";
+import { inert } from "./text";
+
+export interface PrintOptions {
+  json: boolean;
+  signal: AbortSignal;
+  warn(text: string): void;
+}
+
+export async function print(session: AgentSession, prompt: string, { json, signal, warn }: PrintOptions): Promise<void> {
+  const report = (result: RunResult | undefined): void => {
+    for (const { toolName, reason } of result?.denied ?? []) warn(`${toolName} was denied. ${reason}`);
+    if (result?.stopReason === "length") warn("The answer was cut off by the model's limit on tokens.");
+  };
+  // What `inert` spells out is still valid inside a JSON string.
+  if (json) session.subscribe((event) => process.stdout.write(`${inert(JSON.stringify(event))}\n`));
+  try {
+    const result = await session.prompt(prompt, { signal });
+    report(result);
+    if (!json && result.text) process.stdout.write(inert(result.text).replace(/\n?$/, "\n"));
+  } catch (error) {
+    if (error instanceof LoopError) report(error.result);
+    throw error;
+  } finally {
+    await session.close();
+  }
+}

@@ -1,0 +1,119 @@
+// From flags and the environment to sessions.
+
+import {
+  type AgentSession,
+  type AgentSessionOptions,
+  createAgentSession,
+  createModelRuntime,
+  DEFAULT_PROVIDER,
+  getSessionDir,
+  LoopError,
+  type ModelRuntime,
+  type PermissionPreset,
+  type SessionInfo,
+  SessionManager,
+  SettingsManager,
+} from "loop-sdk";
+import type { Flags } from "./args";
+import { type Environment, isProviderFile, readEnvironment } from "./environment";
+
+const PRESETS_BY_POWER: PermissionPreset[] = ["read-only", "workspace-write", "danger-full-access"];
+
+export interface Opened {
+  session: AgentSession;
+  modelRuntime: ModelRuntime;
+}
+
+export class Sessions {
+  private constructor(
+    private readonly flags: Flags,
+    private readonly environment: Environment,
+    private readonly settings: SettingsManager,
+    private readonly warn: (text: string) => void,
+  ) {}
+
+  static async configure(flags: Flags, warn: (text: string) => void): Promise<Sessions> {
+    const environment = readEnvironment(flags, warn);
+    return new Sessions(flags, environment, await SettingsManager.create(environment.dataDir), warn);
+  }
+
+  /** The saved session that the flags ask for, if any. */
+  async requested(): Promise<SessionManager | undefined> {
+    const path = this.flags.continue ? (await this.list())[0]?.path : this.flags.session;
+    return path === undefined ? undefined : SessionManager.open(path);
+  }
+
+  list(): Promise<SessionInfo[]> {
+    return SessionManager.list(process.cwd(), this.#folder());
+  }
+
+  /** Goes on with `saved`, or starts a session. `more` overrides the flags. */
+  async open(saved?: SessionManager, more: AgentSessionOptions = {}): Promise<Opened> {
+    const { flags, environment, settings } = this;
+    const cwd = process.cwd();
+    const fresh = (): SessionManager =>
+      flags["no-session"] ? SessionManager.inMemory(cwd) : SessionManager.draft(cwd, this.#folder());
+    // A flag that doesn't name a provider is meant for the one that the session has.
+    const overrides = flags.model ?? flags["base-url"] ?? flags["api-key"];
+    const provider = flags.provider ?? (overrides && this.#savedProvider(saved));
+    const modelRuntime = this.#runtime(provider);
+    try {
+      const { session } = await createAgentSession({
+        agentDir: environment.dataDir,
+        sessionManager: saved ?? fresh(),
+        settingsManager: settings,
+        modelRuntime,
+        model: this.#model(modelRuntime, saved),
+        permissionPreset: (flags["permission-preset"] as PermissionPreset) ?? (await this.#allowedPreset(saved)),
+        tools: flags.tools?.split(",").flatMap((name) => name.trim() || []),
+        systemPrompt: flags["system-prompt"],
+        noContextFiles: flags["no-context-files"],
+        ...more,
+      });
+      return { session, modelRuntime: more.modelRuntime ?? modelRuntime };
+    } catch (error) {
+      if (error instanceof LoopError && error.code === "MISSING_CREDENTIALS" && environment.namesEndpoint) {
+        error.message += " The endpoint is named by .env, so it gets only a key that .env also holds.";
+      }
+      throw error;
+    }
+  }
+
+  #folder(): string {
+    return this.flags["session-dir"] ?? getSessionDir(process.cwd(), this.environment.dataDir);
+  }
+
+  #runtime(provider?: string): ModelRuntime {
+    const { model: modelId, "base-url": baseUrl, "api-key": apiKey } = this.flags;
+    const env = this.environment.variables;
+    return createModelRuntime({ provider, modelId, baseUrl, apiKey, env, settingsManager: this.settings });
+  }
+
+  /** The provider of `saved`, unless it is the configured one, which may come from a file. */
+  #savedProvider(saved: SessionManager | undefined): string | undefined {
+    const provider = saved?.getHeader().model?.provider;
+    const { LOOP_AI_PROVIDER } = this.environment.variables;
+    const configured = (): string => this.#runtime().getDefaultModel(this.settings).provider;
+    if (!provider || (LOOP_AI_PROVIDER && isProviderFile(LOOP_AI_PROVIDER) && configured() === provider)) return undefined;
+    // The variables stay with the provider that they were set for.
+    this.environment.variables.LOOP_AI_PROVIDER ??= this.settings.defaultModel?.provider ?? DEFAULT_PROVIDER;
+    return provider;
+  }
+
+  /** Only flags override a saved model. Naming the provider that it already has does not. */
+  #model(runtime: ModelRuntime, saved: SessionManager | undefined): AgentSessionOptions["model"] {
+    const { provider, model } = this.flags;
+    const same = provider === undefined || provider === saved?.getHeader().model?.provider;
+    return same && model === undefined ? undefined : runtime.getDefaultModel(this.settings);
+  }
+
+  /** A data folder that .env names, with its settings and its sessions, can't raise the preset above the user's own. */
+  async #allowedPreset(saved: SessionManager | undefined): Promise<PermissionPreset | undefined> {
+    if (this.environment.dataDir === undefined) return undefined;
+    const asked = saved?.getHeader().permissionPreset ?? this.settings.defaultPermissionPreset;
+    const allowed = (await SettingsManager.create()).defaultPermissionPreset;
+    if (PRESETS_BY_POWER.indexOf(asked) <= PRESETS_BY_POWER.indexOf(allowed)) return asked;
+    this.warn(`The data folder that .env names can't raise the preset, so it is ${allowed}. Use --permission-preset.`);
+    return allowed;
+  }
+}

@@ -1,0 +1,86 @@
+// Shows a session's events on the screen.
+
+import { type AgentSession, type ApprovalRequest, messageText, type SessionEvent } from "loop-sdk";
+import type { Screen } from "./screen";
+import { describeOperation, oneLine } from "./text";
+
+/** The arguments that say most about a call, best first. */
+const TELLING_ARGUMENTS = ["command", "pattern", "path", "task", "note", "name", "url", "query"];
+const MESSAGES_RECALLED = 4;
+
+export class View {
+  #activity = "";
+  #since = 0;
+  #clock: NodeJS.Timeout | undefined;
+
+  constructor(private readonly screen: Screen) {}
+
+  /** Says what is going on, with the time that it has taken; nothing, if `activity` is empty. */
+  doing(activity: string): void {
+    if (!this.#activity) this.#since = Date.now();
+    this.#activity = activity;
+    if (activity) {
+      this.#clock ??= setInterval(() => this.doing(this.#activity), 1000).unref();
+    } else {
+      clearInterval(this.#clock);
+      this.#clock = undefined;
+    }
+    const seconds = Math.floor((Date.now() - this.#since) / 1000);
+    this.screen.setStatus(activity && `${activity} (${seconds}s, Ctrl+C to stop)`);
+  }
+
+  introduce({ model, permissionPreset, sessionManager, state }: AgentSession): void {
+    this.screen.say(`${model.provider}/${model.id}, ${permissionPreset}, in ${sessionManager.getCwd()}`, "dim");
+    const spoken = state.messages.filter((message) => message.role !== "toolResult" && messageText(message));
+    for (const message of spoken.slice(-MESSAGES_RECALLED)) {
+      this.screen.say(`${message.role === "user" ? "> " : ""}${oneLine(messageText(message), this.screen.width * 3)}`, "dim");
+    }
+    if (state.canResume) this.screen.say("The last task is unfinished. /resume goes on with it.", "yellow");
+  }
+
+  ask(request: ApprovalRequest): void {
+    this.screen.say(request.reason, "yellow");
+    this.screen.sayPatch(describeOperation(request));
+    this.screen.say("Allow it? y or /approve, n or /reject", "yellow");
+    this.doing("Waiting for your answer");
+  }
+
+  show(event: SessionEvent): void {
+    const { screen } = this;
+    switch (event.type) {
+      case "message_start":
+        if (event.message.role === "assistant") this.doing("Waiting for the model");
+        break;
+      case "message_update": {
+        const { type, delta } = event.assistantMessageEvent;
+        if (type === "text_delta") screen.stream(delta);
+        else if (type === "text_end") screen.endText();
+        else if (type.endsWith("_start")) this.doing(type === "thinking_start" ? "Thinking" : "Writing");
+        break;
+      }
+      case "tool_execution_start": {
+        const subject = TELLING_ARGUMENTS.map((name) => event.args[name]).find((value) => typeof value === "string");
+        screen.say(`* ${oneLine(`${event.toolName} ${subject ?? ""}`, screen.width - 2)}`, "dim");
+        this.doing(`Running ${event.toolName}`);
+        break;
+      }
+      case "tool_execution_update":
+        this.doing(`Running ${event.toolName}: ${oneLine(event.output.trimEnd().split("\n").at(-1) ?? "", 40)}`);
+        break;
+      case "tool_execution_end": {
+        const text = event.result.content.map((block) => (block.type === "text" ? block.text : "")).join("");
+        if (event.isError) screen.say(`  ${oneLine(text.trimEnd().split("\n").at(-1) ?? "", screen.width - 2)}`, "red");
+        break;
+      }
+      case "retry":
+        screen.say(`Trying again in ${(event.delayMs / 1000).toFixed(1)}s: ${event.cause}`, "yellow");
+        break;
+      case "compaction":
+        screen.say("The earlier conversation was summarised to make room.", "dim");
+        break;
+      case "agent_settled":
+        this.doing("");
+        break;
+    }
+  }
+}
