@@ -17,22 +17,9 @@ if (!process.argv.includes("--js")) {
   for (const name of readdirSync(out).filter((file) => file.endsWith(".node"))) renameSync(join(out, name), name);
 }
 
-const { build } = await import("esbuild");
-await build({
-  entryPoints: {
-    index: "lib/index.ts",
-    ...Object.fromEntries(SUBPATHS.map((name) => [name, `lib/${name}/index.ts`])),
-    cli: "lib/cli/main.ts",
-  },
-  outdir: "dist",
-  bundle: true,
-  platform: "node",
-  target: "node20.17",
-  packages: "external",
-  external: ["loop-sdk"],
-  tsconfigRaw: {},
-  logLevel: "warning",
-});
+const { bundle } = await import("./bundle.mjs");
+const subpaths = Object.fromEntries(SUBPATHS.map((name) => [name, `lib/${name}/index.ts`]));
+await bundle({ index: "lib/index.ts", cli: "lib/cli/main.ts", ...subpaths }, "dist");
 
 // ESM gets the CommonJS bundle through a wrapper, so that an app which uses both has one set of classes.
 for (const name of ["index", ...SUBPATHS]) {

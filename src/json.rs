@@ -16,9 +16,12 @@ pub fn parse<T: DeserializeOwned>(what: &str, json: &str) -> Result<T> {
 
 /// Reads `text`, the content of a file that a user wrote at `path`.
 pub fn parse_file<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
-    deserialize(text).map_err(|(field, error)| {
-        Error::new(Code::InvalidSettings, format!("Invalid {}: {field}{error}", path.display())).caused_by(error)
-    })
+    let invalid = |problem: String| Error::new(Code::InvalidSettings, format!("Invalid {}: {problem}", path.display()));
+    // Decoding left this in place of what it could not read.
+    if let Some(line) = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)) {
+        return Err(invalid(format!("line {} is not UTF-8. Save the file as UTF-8.", line + 1)));
+    }
+    deserialize(text).map_err(|(field, error)| invalid(format!("{field}{error}")).caused_by(error))
 }
 
 fn deserialize<T: DeserializeOwned>(json: &str) -> Result<T, (String, serde_json::Error)> {

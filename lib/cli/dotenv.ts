@@ -25,6 +25,7 @@ function problemWith(equals: string, raw: string): string | undefined {
   const [, quote, quoted] = QUOTED.exec(raw) ?? [];
   const value = quoted ?? raw.replace(/(^|\s)#.*/, "");
   if (!equals) return "write it as NAME=value";
+  if (/[\ufffd\0]/.test(value)) return "save the file as UTF-8";
   if (!quote && /^["'`“”‘’]|["'`“”‘’]$/.test(value)) return "put the value in one pair of plain quotes, or in none";
   if (!quote && value.includes("#")) return "put the value in quotes, or a space before the # of a comment";
   if (!quote && /\s\w+=|\s\/\/|;$/.test(value)) return "keep the line to one NAME=value, and start a comment with #";

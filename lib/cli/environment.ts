@@ -46,7 +46,7 @@ export function readEnvironment(flags: Flags, warn: (text: string) => void): Env
   const text = readText(path);
   if (!text) return { variables: inherited, namesEndpoint: false, dataDir: undefined };
 
-  let settings = parseDotenv(path, text, (name) => /^LOOP_[A-Z\d_]*$/.test(name));
+  let settings: Variables = parseDotenv(path, text, (name) => /^LOOP_[A-Z\d_]*$/.test(name));
   for (const name of Object.keys(settings).filter((name) => !VARIABLES.includes(name))) {
     warn(`${name} in ${path} is ignored. It can set ${VARIABLES.join(", ")} and providers' keys.`);
   }

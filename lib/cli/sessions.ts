@@ -53,10 +53,7 @@ export class Sessions {
     const cwd = process.cwd();
     const fresh = (): SessionManager =>
       flags["no-session"] ? SessionManager.inMemory(cwd) : SessionManager.draft(cwd, this.#folder());
-    // A flag that doesn't name a provider is meant for the one that the session has.
-    const overrides = flags.model ?? flags["base-url"] ?? flags["api-key"];
-    const provider = flags.provider ?? (overrides && this.#savedProvider(saved));
-    const modelRuntime = this.#runtime(provider);
+    const modelRuntime = this.#runtime(saved);
     try {
       const { session } = await createAgentSession({
         agentDir: environment.dataDir,
@@ -83,21 +80,17 @@ export class Sessions {
     return this.flags["session-dir"] ?? getSessionDir(process.cwd(), this.environment.dataDir);
   }
 
-  #runtime(provider?: string): ModelRuntime {
-    const { model: modelId, "base-url": baseUrl, "api-key": apiKey } = this.flags;
-    const env = this.environment.variables;
-    return createModelRuntime({ provider, modelId, baseUrl, apiKey, env, settingsManager: this.settings });
-  }
-
-  /** The provider of `saved`, unless it is the configured one, which may come from a file. */
-  #savedProvider(saved: SessionManager | undefined): string | undefined {
-    const provider = saved?.getHeader().model?.provider;
-    const { LOOP_AI_PROVIDER } = this.environment.variables;
-    const configured = (): string => this.#runtime().getDefaultModel(this.settings).provider;
-    if (!provider || (LOOP_AI_PROVIDER && isProviderFile(LOOP_AI_PROVIDER) && configured() === provider)) return undefined;
-    // The variables stay with the provider that they were set for.
-    this.environment.variables.LOOP_AI_PROVIDER ??= this.settings.defaultModel?.provider ?? DEFAULT_PROVIDER;
-    return provider;
+  #runtime(saved: SessionManager | undefined): ModelRuntime {
+    const { provider, model: modelId, "base-url": baseUrl, "api-key": apiKey } = this.flags;
+    const { variables } = this.environment;
+    const options = { provider, modelId, baseUrl, apiKey, env: variables, settingsManager: this.settings };
+    const configured = variables.LOOP_AI_PROVIDER ?? this.settings.defaultModel?.provider ?? DEFAULT_PROVIDER;
+    const savedProvider = saved?.getHeader().model?.provider;
+    const runtime = createModelRuntime(options);
+    if (provider || !savedProvider || !(modelId ?? baseUrl ?? apiKey)) return runtime;
+    if (isProviderFile(configured) && runtime.getDefaultModel().provider === savedProvider) return runtime;
+    // Flags that name no provider are meant for the session's. Variables stay with the one that they were set for.
+    return createModelRuntime({ ...options, provider: savedProvider, env: { ...variables, LOOP_AI_PROVIDER: configured } });
   }
 
   /** Only flags override a saved model. Naming the provider that it already has does not. */
