@@ -1,0 +1,116 @@
+import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { describe, expect, test, vi } from "vitest";
+import { command, MAIN_JOB } from "./support/command";
+import { call, scratch } from "./support/scratch";
+import { modelServer } from "./support/server";
+
+test("configured by LOOP_* alone, it reads, edits, runs and answers; --continue keeps the saved model", async () => {
+  const server = await modelServer([...MAIN_JOB.replies, "Still here.", "Other."]);
+  const [cwd, LOOP_DATA_DIR] = [scratch(MAIN_JOB.files), scratch({ "settings.json": '{"permissionPreset":"workspace-write"}' })];
+  const env = { ...server.env, LOOP_AI_API_KEY: "sk-secret", LOOP_DATA_DIR };
+  expect(await command(["-p", "Fix it"], { cwd, env }).done).toMatchObject({ code: 0, stdout: "Fixed.\n", stderr: "" });
+  MAIN_JOB.check(cwd, server);
+  expect(server.requests[0].headers.authorization).toBe("Bearer sk-secret");
+
+  const later = { cwd, env: { ...env, LOOP_MODEL: "another" } };
+  expect((await command(["-c", "More"], later).done).stdout).toBe("Still here.\n");
+  expect(server.requests.at(-1).body.model).toBe("mock-model");
+  expect(server.requests.at(-1).text).toContain("Fix it");
+  await command(["-c", "--model", "flagged", "More"], later).done;
+  expect(server.requests.at(-1).body.model).toBe("flagged");
+
+  const [file, ...others] = readdirSync(LOOP_DATA_DIR, { recursive: true }).filter((name) => /^sessions.*jsonl$/.test(name));
+  expect(others).toEqual([]);
+  expect(readFileSync(join(LOOP_DATA_DIR, file), "utf8")).not.toMatch(/sk-secret|127\.0\.0\.1/);
+});
+
+test("by default no tool changes the workspace, and stderr says what was denied", async () => {
+  const attempts = [
+    call("write", { path: "new.txt", content: "x" }),
+    call("edit", { path: "a.txt", edits: [{ oldText: "a", newText: "b" }] }),
+    call("remember", { note: "x" }),
+    call("bash", { command: "echo ran-$((1+1)); echo b > a.txt; touch new.txt; rm a.txt" }),
+    call("bash", { command: "rm a.txt", sandbox_permissions: "require_escalated", justification: "Please" }),
+  ];
+  const [server, cwd] = [await modelServer([...attempts, "No luck."]), scratch({ "a.txt": "a" })];
+  const { code, stdout, stderr } = await command(["Go"], { cwd, env: server.env }).done;
+  expect([code, stdout, readdirSync(cwd), readFileSync(join(cwd, "a.txt"), "utf8")]).toEqual([0, "No luck.\n", ["a.txt"], "a"]);
+  expect(server.requests.at(-1).text).toContain("ran-2");
+  for (const tool of ["write", "edit", "remember", "bash"]) expect(stderr).toContain(`loop: ${tool} was denied.`);
+});
+
+test("flags choose the endpoint, the tools, the prompt and where sessions go", async () => {
+  const [server, cwd, folder] = [await modelServer(() => "OK"), scratch({ "AGENTS.md": "RULES" }), scratch()];
+  const flags = ["--provider", "own", "--base-url", server.baseUrl, "--model", "m", "--api-key", "k", "--tools", "read, ls"];
+  const more = ["--system-prompt", "BASE", "--no-context-files", "--session-dir", folder];
+  await command([...flags, ...more, "two", "words"], { cwd }).done;
+  const [{ body, headers, text }] = server.requests;
+  expect([body.model, headers.authorization, body.messages.at(-1).content]).toEqual(["m", "Bearer k", "two words"]);
+  expect(body.tools.map((tool) => tool.function.name)).toEqual(["read", "ls"]);
+  expect(body.messages[0].content).toMatch(/^BASE/);
+  expect(text).not.toContain("RULES");
+
+  await command(["--base-url", server.baseUrl, "--session", join(folder, readdirSync(folder)[0]), "again"], { cwd }).done;
+  expect(server.requests[1].body).toMatchObject({ model: "m", messages: { length: 4 } });
+  const LOOP_DATA_DIR = join(scratch(), "data");
+  expect((await command([...flags, "--no-session", "Go"], { cwd, env: { LOOP_DATA_DIR } }).done).code).toBe(0);
+  expect(existsSync(LOOP_DATA_DIR)).toBe(false);
+});
+
+test.each([[[]], [["-p", "-"]]])("with %j the prompt comes from standard input", async (args) => {
+  const server = await modelServer(["OK"]);
+  expect((await command(args, { env: server.env, input: "\ufeffpiped é" }).done).stdout).toBe("OK\n");
+  expect(server.requests[0].body.messages.at(-1).content).toBe("piped é");
+});
+
+test("a model's escape sequences are spelt out, and --json still gives its exact text", async () => {
+  const text = "a\x1b]0;title\x07\x9b2J\rb";
+  const server = await modelServer(() => text);
+  const plain = await command(["Go"], { env: server.env }).done;
+  expect(plain.stdout).toBe("a\\u001b]0;title\\u0007\\u009b2J\\u000db\n");
+  const { stdout } = await command(["--json", "Go"], { env: server.env }).done;
+  expect(stdout).not.toMatch(/[^\P{Cc}\n]/u);
+  const events = stdout.trimEnd().split("\n").map((line) => JSON.parse(line));
+  expect(events.map((event) => event.assistantMessageEvent?.delta ?? "").join("")).toBe(text);
+  expect(events.at(-1)).toEqual({ type: "agent_settled", outcome: "success" });
+});
+
+test.each([["SIGINT", 130], ["SIGTERM", 143]])("%s saves the run and exits with %i", async (signal, code) => {
+  const server = await modelServer([() => undefined, "Back"]);
+  const place = { cwd: scratch(), env: { ...server.env, LOOP_DATA_DIR: scratch() } };
+  const { child, done } = command(["first"], place);
+  await vi.waitUntil(() => server.requests.length, 10_000);
+  child.kill(signal);
+  expect(await done).toMatchObject({ code, stdout: "", stderr: "" });
+  await command(["-c", "second"], place).done;
+  expect(server.requests[1].text).toMatch(/first.*second/);
+});
+
+describe("gives one clear error for", () => {
+  const fails = async (args, options, message) => {
+    const { code, stdout, stderr } = await command(args, options).done;
+    expect([code, stdout]).toEqual([1, ""]);
+    expect(stderr).toMatch(/^loop: .*\n$/);
+    expect(stderr).toMatch(message);
+  };
+
+  test("a missing key", () => fails(["Go"], {}, /OPENAI_API_KEY/));
+  test("an unknown option", () => fails(["--modle", "x"], {}, /Unknown option '--modle'/));
+  test("two ways to pick a session", () => fails(["-c", "--no-session", "Go"], {}, /--continue and --no-session/));
+  test("a session that isn't there", () => fails(["--session", "gone.jsonl", "Go"], {}, /no session at .*gone\.jsonl/));
+  test("no prompt", () => fails([], { input: "" }, /no prompt/));
+  test("bad settings", () =>
+    fails(["Go"], { env: { LOOP_DATA_DIR: scratch({ "settings.json": "{,}" }) } }, /settings\.json.*line 1 column 2/));
+  test("an unreachable endpoint", async () => {
+    const server = await modelServer([]);
+    await server.close();
+    await fails(["Go"], { env: server.env }, new RegExp(`${server.origin}.*refused`, "i"));
+  });
+});
+
+test("-h and -v need no settings", async () => {
+  const env = { LOOP_DATA_DIR: scratch({ "settings.json": "broken" }) };
+  expect(await command(["-h"], { env }).done).toMatchObject({ code: 0, stdout: expect.stringMatching(/^Usage: loop/) });
+  expect((await command(["-v"], { env }).done).stdout).toMatch(/^\d+\.\d+\.\d+\n$/);
+});

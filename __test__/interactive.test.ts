@@ -1,0 +1,61 @@
+import { existsSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test, vi } from "vitest";
+import { call, scratch } from "./support/scratch";
+import { modelServer } from "./support/server";
+import { terminal } from "./support/terminal";
+
+const linux = test.runIf(process.platform === "linux");
+
+linux("a prompt, an approval, a refusal, an abort and a resume", async () => {
+  const server = await modelServer([
+    call("edit", { path: "a.txt", edits: [{ oldText: "old", newText: "new" }] }),
+    call("bash", { command: "touch made", sandbox_permissions: "require_escalated", justification: "Please" }),
+    { text: "Edited \x1b[2Jit.", usage: { input: 1200, output: 7 } },
+    () => undefined,
+    "Resumed.",
+  ]);
+  const cwd = scratch({ "a.txt": "old\n" });
+  const screen = terminal([], { cwd, env: server.env });
+  await screen.sees("openai/mock-model, read-only");
+  await screen.enter("Change it", "* edit a.txt");
+  await screen.sees("-old\r\n+new");
+  await screen.enter("y", "Run with no sandbox");
+  await screen.sees("touch made");
+  await screen.enter("/reject", "Edited \\u001b[2Jit.");
+  await screen.sees(" out, cost unknown");
+  expect([readFileSync(join(cwd, "a.txt"), "utf8"), existsSync(join(cwd, "made"))]).toEqual(["new\n", false]);
+  expect(screen.raw()).toContain("\x1b[32m+new");
+
+  await screen.enter("Hang", "Waiting for the model");
+  await vi.waitUntil(() => server.requests.length === 4);
+  screen.press("\x03");
+  await screen.sees("Stopped.");
+  await screen.enter("/resume", "Resumed.");
+  screen.press("/quit\r");
+  expect(await screen.exit).toBe(0);
+});
+
+linux("the slash commands, a paste, NO_COLOR and Ctrl+C", async () => {
+  const server = await modelServer(["One.", "Two.", "Summary.", "Three."]);
+  const screen = terminal(["first"], { env: { ...server.env, NO_COLOR: "1" } });
+  await screen.sees("cost unknown");
+  await screen.enter("/help", "/compact");
+  await screen.enter("/nope", "There is no command /nope");
+  await screen.enter("/model other", "Model: openai/other");
+  await screen.enter("/permissions root", "Invalid permission preset");
+  await screen.enter("/permissions workspace-write", "Permissions: workspace-write");
+  await screen.enter("\x1b[200~two\rlines\x1b[201~", "cost unknown");
+  expect(server.requests[1].body.model).toBe("other");
+  expect(server.requests[1].body.messages.at(-1).content).toMatch(/^two\nlines/);
+  await screen.enter("/compact", "was summarised");
+  await screen.enter("/flush", "All is saved.");
+  await screen.enter("/new", "openai/other, workspace-write");
+  await screen.enter("/resume", "first");
+  await screen.enter("/resume 1", "Two.");
+  await screen.enter("third", "cost unknown");
+  expect(server.requests[3].text).toContain("Summary.");
+  screen.press("\x03");
+  expect(await screen.exit).toBe(130);
+  expect(screen.raw().split("\x1b").filter((rest) => /^\[[\d;]*m/.test(rest))).toEqual([]);
+});
