@@ -1,11 +1,11 @@
 import { SessionManager } from "loop-sdk";
 import { expect, test } from "vitest";
 import { call, failureOf, opened, scratch } from "./support/scratch";
-import { ANTHROPIC, CHAT, mockProvider, RESPONSES } from "./support/server";
+import { APIS, CHAT, mockProvider } from "./support/server";
 
 const WINDOW = 32_000;
 
-test.each([CHAT, RESPONSES, ANTHROPIC])("500 turns finish in a 32,000-token window over %s, reopened halfway", async (api) => {
+test.each(APIS)("500 turns finish in a 32,000-token window over %s, reopened halfway", async (api) => {
   let [turn, summaries, largest] = [0, 0, 0];
   const answer = ({ text, body }) => {
     // Denser than Loop's first guess, so that the estimate must be calibrated.
@@ -30,7 +30,7 @@ test.each([CHAT, RESPONSES, ANTHROPIC])("500 turns finish in a 32,000-token wind
 }, 120_000);
 
 test("a summary that is cut off is not accepted", async () => {
-  const cut = { text: "The user wa", stop: "length" };
+  const cut = { text: "The user wa", cutOff: true };
   const { options, requests } = await mockProvider(CHAT, ["One", "Two", cut, cut, cut, "Whole"]);
   const session = await opened(options);
   await session.prompt("first");
@@ -44,7 +44,7 @@ test.each([
   [["read", "bash", "edit", "write"], 2700],
   [undefined, 5000],
 ])("the system prompt and the tools %j take at most %i bytes", async (tools, limit) => {
-  for (const api of [CHAT, RESPONSES, ANTHROPIC]) {
+  for (const api of APIS) {
     const { options, requests } = await mockProvider(api, ["OK"]);
     const session = await opened({ ...options, tools });
     await session.prompt("Hi");
