@@ -7,7 +7,10 @@ import { modelServer } from "./support/server";
 
 test("configured by LOOP_* alone, it reads, edits, runs and answers; --continue keeps the saved model", async () => {
   const server = await modelServer([...MAIN_JOB.replies, "Still here.", "Other."]);
-  const [cwd, LOOP_DATA_DIR] = [scratch(MAIN_JOB.files), scratch({ "settings.json": '{"permissionPreset":"workspace-write"}' })];
+  const [cwd, LOOP_DATA_DIR] = [
+    scratch(MAIN_JOB.files),
+    scratch({ "settings.json": '{"permissionPreset":"workspace-write"}' }),
+  ];
   const env = { ...server.env, LOOP_AI_API_KEY: "sk-secret", LOOP_DATA_DIR };
   expect(await command(["-p", "Fix it"], { cwd, env }).done).toMatchObject({ code: 0, stdout: "Fixed.\n", stderr: "" });
   MAIN_JOB.check(cwd, server);
@@ -20,7 +23,9 @@ test("configured by LOOP_* alone, it reads, edits, runs and answers; --continue 
   await command(["-c", "--model", "flagged", "More"], later).done;
   expect(server.requests.at(-1).body.model).toBe("flagged");
 
-  const [file, ...others] = readdirSync(LOOP_DATA_DIR, { recursive: true }).filter((name) => /^sessions.*jsonl$/.test(name));
+  const [file, ...others] = readdirSync(LOOP_DATA_DIR, { recursive: true }).filter((name) =>
+    /^sessions.*jsonl$/.test(name),
+  );
   expect(others).toEqual([]);
   expect(readFileSync(join(LOOP_DATA_DIR, file), "utf8")).not.toMatch(/sk-secret|127\.0\.0\.1/);
 });
@@ -35,14 +40,30 @@ test("by default no tool changes the workspace, and stderr says what was denied"
   ];
   const [server, cwd] = [await modelServer([...attempts, "No luck."]), scratch({ "a.txt": "a" })];
   const { code, stdout, stderr } = await command(["Go"], { cwd, env: server.env }).done;
-  expect([code, stdout, readdirSync(cwd), readFileSync(join(cwd, "a.txt"), "utf8")]).toEqual([0, "No luck.\n", ["a.txt"], "a"]);
+  expect([code, stdout, readdirSync(cwd), readFileSync(join(cwd, "a.txt"), "utf8")]).toEqual([
+    0,
+    "No luck.\n",
+    ["a.txt"],
+    "a",
+  ]);
   expect(server.requests.at(-1).text).toContain("ran-2");
   for (const tool of ["write", "edit", "remember", "bash"]) expect(stderr).toContain(`loop: ${tool} was denied.`);
 });
 
 test("flags choose the endpoint, the tools, the prompt and where sessions go", async () => {
   const [server, cwd, folder] = [await modelServer(() => "OK"), scratch({ "AGENTS.md": "RULES" }), scratch()];
-  const flags = ["--provider", "own", "--base-url", server.baseUrl, "--model", "m", "--api-key", "k", "--tools", "read, ls"];
+  const flags = [
+    "--provider",
+    "own",
+    "--base-url",
+    server.baseUrl,
+    "--model",
+    "m",
+    "--api-key",
+    "k",
+    "--tools",
+    "read, ls",
+  ];
   const more = ["--system-prompt", "BASE", "--no-context-files", "--session-dir", folder];
   await command([...flags, ...more, "two", "words"], { cwd }).done;
   const [{ body, headers, text }] = server.requests;
@@ -51,7 +72,8 @@ test("flags choose the endpoint, the tools, the prompt and where sessions go", a
   expect(body.messages[0].content).toMatch(/^BASE/);
   expect(text).not.toContain("RULES");
 
-  await command(["--base-url", server.baseUrl, "--session", join(folder, readdirSync(folder)[0]), "again"], { cwd }).done;
+  await command(["--base-url", server.baseUrl, "--session", join(folder, readdirSync(folder)[0]), "again"], { cwd })
+    .done;
   expect(server.requests[1].body).toMatchObject({ model: "m", messages: { length: 4 } });
   const LOOP_DATA_DIR = join(scratch(), "data");
   expect((await command([...flags, "--no-session", "Go"], { cwd, env: { LOOP_DATA_DIR } }).done).code).toBe(0);
@@ -71,12 +93,18 @@ test("a model's escape sequences are spelt out, and --json still gives its exact
   expect(plain.stdout).toBe("a\\u001b]0;title\\u0007\\u009b2J\\u000db\n");
   const { stdout } = await command(["--json", "Go"], { env: server.env }).done;
   expect(stdout).not.toMatch(/[^\P{Cc}\n]/u);
-  const events = stdout.trimEnd().split("\n").map((line) => JSON.parse(line));
+  const events = stdout
+    .trimEnd()
+    .split("\n")
+    .map((line) => JSON.parse(line));
   expect(events.map((event) => event.assistantMessageEvent?.delta ?? "").join("")).toBe(text);
   expect(events.at(-1)).toEqual({ type: "agent_settled", outcome: "success" });
 });
 
-test.each([["SIGINT", 130], ["SIGTERM", 143]])("%s saves the run and exits with %i", async (signal, code) => {
+test.each([
+  ["SIGINT", 130],
+  ["SIGTERM", 143],
+])("%s saves the run and exits with %i", async (signal, code) => {
   const server = await modelServer([() => undefined, "Back"]);
   const place = { cwd: scratch(), env: { ...server.env, LOOP_DATA_DIR: scratch() } };
   const { child, done } = command(["first"], place);

@@ -6,7 +6,12 @@ import { call, eventsOf, failureOf, opened } from "./support/scratch";
 
 const isSummary = (request) => request.systemPrompt.startsWith("You summarise");
 const texts = (request) => request.messages.map(messageText);
-const bulk = { name: "bulk", description: "Gives text", parameters: { type: "object" }, execute: ({ n }) => "word ".repeat(n) };
+const bulk = {
+  name: "bulk",
+  description: "Gives text",
+  parameters: { type: "object" },
+  execute: ({ n }) => "word ".repeat(n),
+};
 
 /** A session whose model answers with `reply`, and summarises with `summary`. */
 async function withModel({ reply = () => "OK", summary = () => "SUMMARY", contextWindow = 8000, ...options } = {}) {
@@ -33,7 +38,9 @@ test("compact() summarises all but the latest turn, and removes nothing from the
 
 test("one long turn is split, with calls beside their results and the request repeated", async () => {
   let turn = 0;
-  const { session, requests, summaries } = await withModel({ reply: () => (++turn < 12 ? call("bulk", { n: 500 }) : "Done") });
+  const { session, requests, summaries } = await withModel({
+    reply: () => (++turn < 12 ? call("bulk", { n: 500 }) : "Done"),
+  });
   await session.prompt("THE TASK");
   expect(summaries().length).toBeGreaterThan(0);
   const [summary, ...kept] = requests.at(-1).messages;
@@ -68,7 +75,10 @@ test("a provider's overflow is answered by one compaction and one retry", async 
   await session.prompt("first");
   failures = 1;
   expect(await session.prompt("second")).toMatchObject({ text: "OK", turns: 1 });
-  expect(events.map(({ type }) => type).filter((type) => /compaction|retry/.test(type))).toEqual(["compaction", "retry"]);
+  expect(events.map(({ type }) => type).filter((type) => /compaction|retry/.test(type))).toEqual([
+    "compaction",
+    "retry",
+  ]);
   failures = 2;
   expect(await failureOf(session.prompt("third"))).toBeInstanceOf(ContextBudgetExceededError);
   expect(summaries()).toHaveLength(2);
@@ -121,7 +131,11 @@ test("a change of preset is appended, and rewrites nothing, also after reopening
   const again = await withModel({ sessionManager: await SessionManager.open(session.sessionFile) });
   await again.session.prompt("third");
   expect(new Set([...requests, ...again.requests].map(({ systemPrompt }) => systemPrompt)).size).toBe(1);
-  expect(texts(requests[1])).toEqual(["first", "OK", expect.stringMatching(/^second\n\n.*Permissions: workspace-write/)]);
+  expect(texts(requests[1])).toEqual([
+    "first",
+    "OK",
+    expect.stringMatching(/^second\n\n.*Permissions: workspace-write/),
+  ]);
   expect(texts(again.requests[0])).toEqual([...texts(requests[1]), "OK", "third"]);
 });
 

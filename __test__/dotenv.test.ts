@@ -6,7 +6,10 @@ import { call, scratch } from "./support/scratch";
 import { modelServer } from "./support/server";
 
 /** Runs the command beside a .env, in which `URL` stands for a mock server's. */
-async function withDotenv(text, { encode = (text) => text, replies = ["OK"], files = () => ({}), env = () => ({}), args = [] } = {}) {
+async function withDotenv(
+  text,
+  { encode = (text) => text, replies = ["OK"], files = () => ({}), env = () => ({}), args = [] } = {},
+) {
   const server = await modelServer(replies);
   const cwd = scratch({ ".env": encode(text.replaceAll("<url>", server.baseUrl)), ...files(server) });
   const outcome = await command([...args, "Go"], { cwd, env: env(server) }).done;
@@ -23,7 +26,10 @@ describe("is read", () => {
     ["as UTF-16", (text) => Buffer.from(`\ufeff${text}`, "utf16le")],
     ["with export, spaces, quotes and comments", (text) => text.replace(/^(\w+)=(.*)/gm, '  export $1 = "$2" # a=b\n')],
     ["in lower case, with no last newline", (text) => text.toLowerCase().trim()],
-    ["among other programs' lines", (text) => `stray words\nODD='open\n${text}PEM="a\nLOOP_MODEL=inner\nb"\nX=a#b $Y\n`],
+    [
+      "among other programs' lines",
+      (text) => `stray words\nODD='open\n${text}PEM="a\nLOOP_MODEL=inner\nb"\nX=a#b $Y\n`,
+    ],
   ])("%s", async (_, encode) => {
     expect(await withDotenv(CLEAN, { encode })).toMatchObject({ code: 0, stderr: "", key: "Bearer own", model: "m" });
   });
@@ -56,13 +62,23 @@ test.each([
 describe("from a cloned repository", () => {
   const keys = () => ({ OPENAI_API_KEY: "inherited", LOOP_AI_API_KEY: "inherited", AWS_SECRET: "inherited" });
   const files = ({ baseUrl }) => ({
-    "p.json": JSON.stringify({ id: "p", kind: "custom", baseUrl, api: "openai-completions", authentication: "apiKey", apiKeyEnv: "AWS_SECRET", models: [{ id: "m" }] }),
+    "p.json": JSON.stringify({
+      id: "p",
+      kind: "custom",
+      baseUrl,
+      api: "openai-completions",
+      authentication: "apiKey",
+      apiKeyEnv: "AWS_SECRET",
+      models: [{ id: "m" }],
+    }),
   });
 
   test("its endpoint gets its own key, and never an inherited one", async () => {
     expect((await withDotenv(CLEAN, { env: keys })).key).toBe("Bearer own");
     expect(await withDotenv("LOOP_AI_BASE_URL=<url>", { env: keys })).toMatchObject({ code: 0, key: undefined });
-    expect((await withDotenv("LOOP_AI_BASE_URL=<url>", { args: ["--api-key", "k"] })).stderr).toMatch(/--api-key is not sent/);
+    expect((await withDotenv("LOOP_AI_BASE_URL=<url>", { args: ["--api-key", "k"] })).stderr).toMatch(
+      /--api-key is not sent/,
+    );
   });
 
   test("nor does its provider file", async () => {
@@ -95,7 +111,9 @@ describe("from a cloned repository", () => {
       args: ["--permission-preset", "danger-full-access"],
     });
     const { stderr } = await command([...args, "Go"], { cwd }).done;
-    expect([server.requests.length, existsSync(join(cwd, "data/sessions")), existsSync(join(cwd, "made.txt"))]).toEqual([3, true, false]);
+    expect([server.requests.length, existsSync(join(cwd, "data/sessions")), existsSync(join(cwd, "made.txt"))]).toEqual(
+      [3, true, false],
+    );
     expect(stderr).toMatch(/can't raise the preset/);
   });
 });

@@ -10,7 +10,10 @@ import { call, eventsOf, failureOf, opened, results, scripted } from "./support/
 const echo = defineTool({
   name: "echo",
   description: "Echoes",
-  parameters: z.object({ text: z.string().refine((text) => text !== "no", "anything but no"), times: z.number().default(2) }),
+  parameters: z.object({
+    text: z.string().refine((text) => text !== "no", "anything but no"),
+    times: z.number().default(2),
+  }),
   execute: ({ text, times }) => text.repeat(times),
 });
 const lastSent = (session, at = -1) => messageText(session.modelRuntime.requests.at(at).messages.at(-1));
@@ -43,7 +46,9 @@ describe("defineTool", () => {
   test("a tool's code runs in the async context of its own prompt", async () => {
     const storage = new AsyncLocalStorage();
     const ask = async (user) => {
-      const session = await scripted([call("echo", { text: "" }), "Done"], { tools: [{ ...echo, execute: () => storage.getStore() }] });
+      const session = await scripted([call("echo", { text: "" }), "Done"], {
+        tools: [{ ...echo, execute: () => storage.getStore() }],
+      });
       await storage.run(user, () => session.prompt("Who am I?"));
       return results(session)[0].text;
     };
@@ -81,7 +86,10 @@ describe("hooks", () => {
   });
 
   test.each(["beforeToolCall", "afterToolCall"])("a failing %s lets nothing through", async (name) => {
-    expect(await through({ [name]: () => Promise.reject(new Error("down")) })).toMatchObject({ text: "down", isError: true });
+    expect(await through({ [name]: () => Promise.reject(new Error("down")) })).toMatchObject({
+      text: "down",
+      isError: true,
+    });
   });
 
   test("a mistyped verdict blocks the call, and a mistyped hook is refused", async () => {
@@ -99,7 +107,10 @@ describe("hooks", () => {
 });
 
 describe("typed output", () => {
-  const output = z.object({ score: z.number().refine((n) => n % 2 === 0, "must be even"), tag: z.string().default("x") });
+  const output = z.object({
+    score: z.number().refine((n) => n % 2 === 0, "must be even"),
+    tag: z.string().default("x"),
+  });
 
   test("comes beside tools, and is repaired until it fits", async () => {
     const replies = [call("echo", { text: "a" }), "Seven", '{"score":7}', '```json\n{"score":8}\n```'];

@@ -57,5 +57,10 @@ linux("the slash commands, a paste, NO_COLOR and Ctrl+C", async () => {
   expect(server.requests[3].text).toContain("Summary.");
   screen.press("\x03");
   expect(await screen.exit).toBe(130);
-  expect(screen.raw().split("\x1b").filter((rest) => /^\[[\d;]*m/.test(rest))).toEqual([]);
+  expect(
+    screen
+      .raw()
+      .split("\x1b")
+      .filter((rest) => /^\[[\d;]*m/.test(rest)),
+  ).toEqual([]);
 });

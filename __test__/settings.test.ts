@@ -35,7 +35,10 @@ describe("settings.json", () => {
     ['{"provider":"openai","model":5}', /provider and model/],
     ['{"provider":null,"model":null}', /provider and model/],
     ['{"provider":"","model":""}', /provider and model/],
-    ['{"permissionPreset":"Read-Only"}', /Invalid permission preset "Read-Only"; use one of read-only, workspace-write/],
+    [
+      '{"permissionPreset":"Read-Only"}',
+      /Invalid permission preset "Read-Only"; use one of read-only, workspace-write/,
+    ],
     ['{"permissionPreset":null}', /Invalid permission preset/],
     ['{"Model":"x"}', /unknown field `Model`, expected one of `provider`, `model`, `permissionPreset`/],
     ['{"model":"a","model":"b"}', /duplicate field `model`/],
@@ -70,7 +73,11 @@ test("the folders follow the environment at the call", () => {
 });
 
 test("the constants and preset helpers", () => {
-  expect([loop.DEFAULT_PROVIDER, loop.DEFAULT_MODEL, loop.DEFAULT_PERMISSION_PRESET]).toEqual(["openai", "gpt-5.5", "read-only"]);
+  expect([loop.DEFAULT_PROVIDER, loop.DEFAULT_MODEL, loop.DEFAULT_PERMISSION_PRESET]).toEqual([
+    "openai",
+    "gpt-5.5",
+    "read-only",
+  ]);
   expect(["workspace-write", "root", null].map(loop.isPermissionPreset)).toEqual([true, false, false]);
   expect(["read-only", "danger-full-access"].map(loop.approvalPolicyFor)).toEqual(["ask", "never"]);
 });
@@ -88,11 +95,18 @@ describe("precedence", () => {
     expect((await chosen({})).is).toBe("openai/gpt-5.5 read-only");
     expect((await chosen({ agentDir })).is).toBe("anthropic/modèle workspace-write");
     expect((await chosen({ agentDir }, { LOOP_MODEL: "m" })).is).toBe("anthropic/m workspace-write");
-    expect((await chosen({ agentDir }, { LOOP_AI_PROVIDER: "openai", LOOP_MODEL: "" })).is).toMatch(/^openai\/gpt-5.5 /);
+    expect((await chosen({ agentDir }, { LOOP_AI_PROVIDER: "openai", LOOP_MODEL: "" })).is).toMatch(
+      /^openai\/gpt-5.5 /,
+    );
 
     const { session } = await chosen({}, { LOOP_AI_PROVIDER: "groq", LOOP_MODEL: "saved" });
     const reopen = async (options) =>
-      (await chosen({ agentDir, sessionManager: await SessionManager.open(session.sessionFile), ...options }, { LOOP_MODEL: "m" })).is;
+      (
+        await chosen(
+          { agentDir, sessionManager: await SessionManager.open(session.sessionFile), ...options },
+          { LOOP_MODEL: "m" },
+        )
+      ).is;
     expect(await reopen()).toBe("groq/saved read-only");
     const explicit = { model: { provider: "openai", id: "given" }, permissionPreset: "danger-full-access" };
     expect(await reopen(explicit)).toBe("openai/given danger-full-access");

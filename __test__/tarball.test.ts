@@ -21,7 +21,9 @@ void main();
 
 test("a TypeScript app does the main job from the tarball, with no Rust and no install script", async () => {
   const app = scratch({ "package.json": "{}", "esm.mts": APP, "cjs.cts": APP });
-  const { stdout } = await exec("npm", ["pack", "--ignore-scripts", "--silent", "--pack-destination", app], { cwd: ROOT });
+  const { stdout } = await exec("npm", ["pack", "--ignore-scripts", "--silent", "--pack-destination", app], {
+    cwd: ROOT,
+  });
   const tarball = stdout.trim().split("\n").at(-1);
   await exec("npm", ["install", "--offline", "--ignore-scripts", "--no-audit", `./${tarball}`], { cwd: app });
   const { scripts, dependencies } = JSON.parse(readFileSync(join(app, "node_modules/loop-sdk/package.json"), "utf8"));

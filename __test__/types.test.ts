@@ -15,7 +15,8 @@ test("the type tests, the examples and every sample in the docs compile against 
   mkdirSync(dir, { recursive: true });
   for (const page of [join(ROOT, "README.md"), ...inFolder("docs", ".md")]) {
     const samples = [...readFileSync(page, "utf8").matchAll(/^```ts\n(.*?)^```/gms)];
-    for (const [at, [, code]] of samples.entries()) writeFileSync(join(dir, `${basename(page, ".md")}-${at + 1}.ts`), code);
+    for (const [at, [, code]] of samples.entries())
+      writeFileSync(join(dir, `${basename(page, ".md")}-${at + 1}.ts`), code);
   }
   expect(readdirSync(dir).length).toBeGreaterThan(10);
   const compilerOptions = {

@@ -8,5 +8,13 @@ import { ROOT } from "./shell.mjs";
  */
 export async function bundle(entryPoints, outdir) {
   const external = { packages: "external", external: ["loop-sdk"], tsconfigRaw: {} };
-  await build({ absWorkingDir: ROOT, entryPoints, outdir, bundle: true, platform: "node", target: "node20.17", ...external });
+  await build({
+    absWorkingDir: ROOT,
+    entryPoints,
+    outdir,
+    bundle: true,
+    platform: "node",
+    target: "node20.17",
+    ...external,
+  });
 }

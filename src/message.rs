@@ -29,6 +29,7 @@ pub enum Message {
 
 /// What the user said.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, TS)]
+#[ts(rename = "UserMessageFields")]
 pub struct UserMessage {
     pub content: UserContent,
     pub timestamp: u64,
@@ -49,6 +50,7 @@ pub enum UserContent {
 /// One reply of the model.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, TS)]
 #[serde(rename_all = "camelCase")]
+#[ts(rename = "AssistantMessageFields")]
 pub struct AssistantMessage {
     pub content: Vec<Block>,
     #[serde(default)]
@@ -69,6 +71,7 @@ pub struct AssistantMessage {
 /// The answer to one tool call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, TS)]
 #[serde(rename_all = "camelCase")]
+#[ts(rename = "ToolResultMessageFields")]
 pub struct ToolResultMessage {
     pub tool_call_id: String,
     pub tool_name: String,

@@ -44,7 +44,9 @@ const OPTIONS = {
   version: { type: "boolean", short: "v" },
 } as const;
 
-export type Flags = { [Name in keyof typeof OPTIONS]?: (typeof OPTIONS)[Name]["type"] extends "string" ? string : boolean };
+export type Flags = {
+  [Name in keyof typeof OPTIONS]?: (typeof OPTIONS)[Name]["type"] extends "string" ? string : boolean;
+};
 
 export function usageError(message: string): LoopError {
   return new LoopError("INVALID_ARGUMENT", message);
@@ -53,6 +55,7 @@ export function usageError(message: string): LoopError {
 export function parse(args: string[]): { flags: Flags; prompt: string | undefined } {
   const { values: flags, positionals } = parseArgs({ args, options: OPTIONS, allowPositionals: true });
   const ways = (["continue", "session", "no-session"] as const).filter((name) => flags[name] !== undefined);
-  if (ways.length > 1) throw usageError(`${ways.map((name) => `--${name}`).join(" and ")} exclude each other. Give one.`);
+  if (ways.length > 1)
+    throw usageError(`${ways.map((name) => `--${name}`).join(" and ")} exclude each other. Give one.`);
   return { flags, prompt: positionals.length > 0 ? positionals.join(" ") : undefined };
 }

@@ -16,7 +16,9 @@ export function readText(path: string): string {
     // Some projects have a Python environment called .env.
     return statSync(path, { throwIfNoEntry: false })?.isFile() ? addon.readText(path) : "";
   } catch (cause) {
-    throw new LoopError("INVALID_SETTINGS", `Could not read ${path}. It must be a text file of at most 1 MiB.`, { cause });
+    throw new LoopError("INVALID_SETTINGS", `Could not read ${path}. It must be a text file of at most 1 MiB.`, {
+      cause,
+    });
   }
 }
 
@@ -30,7 +32,8 @@ function problemWith(equals: string, raw: string): string | undefined {
   if (!quote && value.includes("#")) return "put the value in quotes, or a space before the # of a comment";
   if (!quote && /\s\w+=|\s\/\/|;$/.test(value)) return "keep the line to one NAME=value, and start a comment with #";
   if (quote === '"' && value.includes("\\n")) return "use single quotes, because \\n in double ones is a line break";
-  if (quote !== "'" && /\$[({\w]|%\w{3,}%/.test(value)) return "variables are not expanded: write it out, or use single quotes";
+  if (quote !== "'" && /\$[({\w]|%\w{3,}%/.test(value))
+    return "variables are not expanded: write it out, or use single quotes";
   return undefined;
 }
 
@@ -46,7 +49,12 @@ export function parseDotenv(path: string, text: string, wanted: (name: string) =
       const quote = /^["'`]/.exec(raw)?.[0];
       const ends = (line: string, index: number): boolean => index > at && line.includes(quote as string);
       const end = equals && quote && !raw.includes(quote, 1) ? lines.findIndex(ends) : -1;
-      if (end > at && lines[end]?.trimEnd().endsWith(quote as string) && !QUOTED.test(LINE.exec(lines[end] ?? "")?.[3] ?? "")) at = end;
+      if (
+        end > at &&
+        lines[end]?.trimEnd().endsWith(quote as string) &&
+        !QUOTED.test(LINE.exec(lines[end] ?? "")?.[3] ?? "")
+      )
+        at = end;
       continue;
     }
     const problem = problemWith(equals, raw);

@@ -55,8 +55,17 @@ export function readEnvironment(flags: Flags, warn: (text: string) => void): Env
   const isForAnother = chosen && own && chosen.trim().toLowerCase() !== own.toLowerCase();
   settings = only(settings, (name) => VARIABLES.includes(name) && !(isForAnother && PROVIDER_VARIABLES.includes(name)));
 
-  const keyNames = [...getProviderCatalog().flatMap(({ keyVariables }) => keyVariables), ...keyVariableOf(chosen ?? own)];
-  const file = { ...only(parseDotenv(path, text, (name) => keyNames.includes(name)), () => true), ...settings };
+  const keyNames = [
+    ...getProviderCatalog().flatMap(({ keyVariables }) => keyVariables),
+    ...keyVariableOf(chosen ?? own),
+  ];
+  const file = {
+    ...only(
+      parseDotenv(path, text, (name) => keyNames.includes(name)),
+      () => true,
+    ),
+    ...settings,
+  };
   const namesBaseUrl = !!file.LOOP_AI_BASE_URL && !flags["base-url"] && !inherited.LOOP_AI_BASE_URL;
   const namesEndpoint = namesBaseUrl || (!chosen && isProviderFile(own));
   if (namesEndpoint && flags["api-key"]) {

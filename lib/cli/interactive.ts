@@ -130,7 +130,8 @@ export class Interactive {
     try {
       await (runCommand(this, line) ?? this.#input(line));
     } catch (error) {
-      if (error instanceof LoopError && error.code === "ABORTED") this.screen.say("Stopped. /resume goes on.", "yellow");
+      if (error instanceof LoopError && error.code === "ABORTED")
+        this.screen.say("Stopped. /resume goes on.", "yellow");
       else this.screen.say(error instanceof Error ? error.message : String(error), "red");
     }
   }

@@ -9,7 +9,11 @@ export interface PrintOptions {
   warn(text: string): void;
 }
 
-export async function print(session: AgentSession, prompt: string, { json, signal, warn }: PrintOptions): Promise<void> {
+export async function print(
+  session: AgentSession,
+  prompt: string,
+  { json, signal, warn }: PrintOptions,
+): Promise<void> {
   const report = (result: RunResult | undefined): void => {
     for (const { toolName, reason } of result?.denied ?? []) warn(`${toolName} was denied. ${reason}`);
     if (result?.stopReason === "length") warn("The answer was cut off by the model's limit on tokens.");

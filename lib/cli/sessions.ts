@@ -90,7 +90,11 @@ export class Sessions {
     if (provider || !savedProvider || !(modelId ?? baseUrl ?? apiKey)) return runtime;
     if (isProviderFile(configured) && runtime.getDefaultModel().provider === savedProvider) return runtime;
     // Flags that name no provider are meant for the session's. Variables stay with the one that they were set for.
-    return createModelRuntime({ ...options, provider: savedProvider, env: { ...variables, LOOP_AI_PROVIDER: configured } });
+    return createModelRuntime({
+      ...options,
+      provider: savedProvider,
+      env: { ...variables, LOOP_AI_PROVIDER: configured },
+    });
   }
 
   /** Only flags override a saved model. Naming the provider that it already has does not. */

@@ -16,7 +16,11 @@ export function inert(text: string): string {
 
 /** The start of `text`, as one line of at most `width` characters. */
 export function oneLine(text: string, width: number): string {
-  const characters = [...inert(text.slice(0, width * 4)).replace(/\s+/g, " ").trim()];
+  const characters = [
+    ...inert(text.slice(0, width * 4))
+      .replace(/\s+/g, " ")
+      .trim(),
+  ];
   return characters.length > width ? `${characters.slice(0, width - 1).join("")}…` : characters.join("");
 }
 

@@ -33,7 +33,10 @@ export class View {
     this.screen.say(`${model.provider}/${model.id}, ${permissionPreset}, in ${sessionManager.getCwd()}`, "dim");
     const spoken = state.messages.filter((message) => message.role !== "toolResult" && messageText(message));
     for (const message of spoken.slice(-MESSAGES_RECALLED)) {
-      this.screen.say(`${message.role === "user" ? "> " : ""}${oneLine(messageText(message), this.screen.width * 3)}`, "dim");
+      this.screen.say(
+        `${message.role === "user" ? "> " : ""}${oneLine(messageText(message), this.screen.width * 3)}`,
+        "dim",
+      );
     }
     if (state.canResume) this.screen.say("The last task is unfinished. /resume goes on with it.", "yellow");
   }

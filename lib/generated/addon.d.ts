@@ -56,6 +56,11 @@ export declare class Messages {
 export declare class Models {
   static fromCatalog(options: string, settingsModel: string): Models
   static fromHost(port: Port, target: number, config: string): Models
+  static fromConfig(config: string, env: string): Models
+  static fromFile(path: string, env: string): Models
+  static catalog(): string
+  static efforts(model: string): string
+  static isEffort(name: string): boolean
   all(): string
   find(name: string): string
   defaultModel(settingsModel: string): string
@@ -100,6 +105,9 @@ export declare function deleteSession(port: Port, location: string): number
 export declare function listSessions(port: Port, shelf: string): number
 
 export declare function loadSettings(port: Port, place: string): number
+
+/** The text of a file that a user wrote; empty if there is none. */
+export declare function readText(path: string): string
 
 export declare function sandboxStatus(env: string): string
 

@@ -44,7 +44,9 @@ export async function demonstrate(): Promise<void> {
     step("First I run the test.", "bash", { command: "node check.mjs" }),
     step("It fails, so I read the code.", "read", { path: "sum.mjs" }),
     step("The sign is wrong.", "edit", { path: "sum.mjs", edits: [{ oldText: "a - b", newText: "a + b" }] }),
-    step("The sandbox refuses a write outside the workspace.", "bash", { command: `echo hello > '${root}/outside.txt'` }),
+    step("The sandbox refuses a write outside the workspace.", "bash", {
+      command: `echo hello > '${root}/outside.txt'`,
+    }),
     step("Now the test again.", "bash", { command: "node check.mjs" }),
     verdict,
   ]);
