@@ -92,7 +92,7 @@ export type ApprovalResult = {
 /**
  * One reply of the model.
  */
-export type AssistantMessage = {
+export type AssistantMessageFields = {
   content: Array<ContentBlock>;
   api: string;
   provider: string;
@@ -355,13 +355,13 @@ export type McpTransport = "stdio" | "http" | "sse";
 export type Message =
   | ({
       role: "user";
-    } & UserMessage)
+    } & UserMessageFields)
   | ({
       role: "assistant";
-    } & AssistantMessage)
+    } & AssistantMessageFields)
   | ({
       role: "toolResult";
-    } & ToolResultMessage);
+    } & ToolResultMessageFields);
 /**
  * A kind of input.
  */
@@ -475,6 +475,10 @@ export type PromptSettings = {
    * is given back.
    */
   id?: string;
+  /**
+   * The names of skills whose text goes to the model with this prompt.
+   */
+  skills?: Array<string>;
 };
 /**
  * How a host departs from the plainest form of its protocol.
@@ -573,6 +577,10 @@ export type ReplyChunk =
   | {
       type: "length";
     };
+/**
+ * What a request was for.
+ */
+export type RequestPurpose = "reply" | "compaction" | "title";
 /**
  * When to try a request again, and when to give up on it.
  */
@@ -831,6 +839,26 @@ export type SessionOptions = {
    */
   noContextFiles?: boolean;
   /**
+   * Lists the project's and the user's skills in the system prompt, and adds `read_skill`. Default: `false`.
+   */
+  skills?: boolean;
+  /**
+   * Default: all.
+   */
+  skillSources?: Array<SkillSource>;
+  /**
+   * Has no effect: skills are not cached, so every session scans afresh.
+   */
+  skillsRefresh?: boolean;
+  /**
+   * Loads `.loop/memory.md`. Default: `true`. If you set it, it also adds `remember` to `tools`, or leaves it out.
+   */
+  memory?: boolean;
+  /**
+   * Writes `logs/<session id>.jsonl` in the agent folder. Default: `true`, unless the session is in memory.
+   */
+  trace?: boolean;
+  /**
    * Adds the `delegate` tool. Default: `false`.
    */
   delegation?: boolean;
@@ -914,6 +942,46 @@ export type SetModelOptions = {
   effort?: ModelEffort;
 };
 /**
+ * Instructions that the model can load by name.
+ */
+export type Skill = {
+  name: string;
+  /**
+   * From its front matter, or else its first line.
+   */
+  description: string;
+  source: SkillSource;
+  /**
+   * Its file.
+   */
+  path: string;
+  /**
+   * Whether it has `disable-model-invocation`, so that only a prompt's `skills` option loads it.
+   */
+  manual: boolean;
+};
+/**
+ * Where to look for skills. Each field means what it does for a session.
+ */
+export type SkillSearch = {
+  cwd?: string;
+  agentDir?: string;
+  env?: Env;
+  skillSources?: Array<SkillSource>;
+  sandbox?: SandboxOptions;
+};
+/**
+ * A convention by which skills are kept.
+ */
+export type SkillSource = "agents-skill" | "claude-skill" | "claude-memory" | "cursor-rule" | "agents-md";
+/**
+ * An instruction, memory or skill file that was left out.
+ */
+export type SkippedFile = {
+  path: string;
+  reason: string;
+};
+/**
  * Why a reply ended.
  */
 export type StopReason = "stop" | "length" | "toolUse" | "error" | "aborted";
@@ -975,7 +1043,7 @@ export type ToolOutput = {
 /**
  * The answer to one tool call.
  */
-export type ToolResultMessage = {
+export type ToolResultMessageFields = {
   toolCallId: string;
   toolName: string;
   content: Array<ContentBlock>;
@@ -992,6 +1060,98 @@ export type ToolSpec = {
    * The JSON Schema of its arguments.
    */
   parameters: Record<string, unknown>;
+};
+/**
+ * One line of a session's trace.
+ */
+export type TraceEntry = {
+  /**
+   * When it happened or ended, in milliseconds since 1970.
+   */
+  time: number;
+  /**
+   * The id of the sub-agent that did it, if the session itself didn't.
+   */
+  subagent?: string;
+} & (
+  | {
+      type: "provider_call";
+      purpose: RequestPurpose;
+      provider: string;
+      model: string;
+      messageCount: number;
+      usage: Usage;
+      stopReason: StopReason;
+      error: TraceError | null;
+      /**
+       * In milliseconds since 1970.
+       */
+      startedAt: number;
+      durationMs: number;
+    }
+  | {
+      type: "retry";
+      attempt: number;
+      delayMs: number;
+      error: TraceError;
+    }
+  | {
+      type: "tool_call";
+      toolCallId: string;
+      toolName: string;
+      argumentBytes: number;
+    }
+  | {
+      type: "approval";
+      toolCallId: string;
+      toolName: string;
+      outcome: ApprovalOutcome;
+    }
+  | {
+      type: "tool_result";
+      toolCallId: string;
+      toolName: string;
+      resultBytes: number;
+      isError: boolean;
+      /**
+       * In milliseconds since 1970.
+       */
+      startedAt: number;
+      durationMs: number;
+    }
+  | {
+      type: "compaction";
+      firstKeptMessageIndex: number;
+      summaryBytes: number;
+    }
+  | {
+      type: "subagent";
+      /**
+       * The parent's call that waits for it; `null` if it runs in the background.
+       */
+      toolCallId: string | null;
+    }
+  | {
+      type: "run";
+      turns: number;
+      error: TraceError | null;
+      /**
+       * In milliseconds since 1970.
+       */
+      startedAt: number;
+      durationMs: number;
+    }
+);
+/**
+ * An error without its message, which may quote the conversation.
+ */
+export type TraceError = {
+  code: ErrorCode;
+  /**
+   * A provider's HTTP status.
+   */
+  status?: number;
+  retryable: boolean;
 };
 /**
  * Tokens used. `input` leaves out those read from or written to the provider's cache.
@@ -1014,7 +1174,7 @@ export type UserContent = string | Array<ContentBlock>;
 /**
  * What the user said.
  */
-export type UserMessage = {
+export type UserMessageFields = {
   content: UserContent;
   timestamp: number;
   /**
@@ -1155,21 +1315,21 @@ export declare function defineTool<
   Args = Infer<Schema, Record<string, unknown>>,
 >(tool: Tool<Schema extends StandardSchema ? Infer<Schema> : Args, Schema>): typeof tool;
 /** What the user said. */
-type UserMessage$1 = Extract<
+export type UserMessage = Extract<
   Message,
   {
     role: "user";
   }
 >;
 /** One reply of the model. */
-type AssistantMessage$1 = Extract<
+export type AssistantMessage = Extract<
   Message,
   {
     role: "assistant";
   }
 >;
 /** The answer to one tool call. */
-type ToolResultMessage$1 = Extract<
+export type ToolResultMessage = Extract<
   Message,
   {
     role: "toolResult";
@@ -1201,7 +1361,7 @@ export interface AssistantMessageEvent {
 export interface MessageUpdateEvent {
   type: "message_update";
   /** The draft as of this event. It is built only if you read it. */
-  readonly message: AssistantMessage$1;
+  readonly message: AssistantMessage;
   assistantMessageEvent: AssistantMessageEvent;
 }
 /** What a session reports, as a union on `type`. */
@@ -1223,7 +1383,7 @@ export type SessionState = SessionStatus & {
   /** The whole history. It is fetched only if you read it. */
   readonly messages: Message[];
   /** The reply that is streaming. */
-  draft?: AssistantMessage$1;
+  draft?: AssistantMessage;
   /** The messages of the last 100 failures of listeners, approval handlers and title requests. */
   listenerErrors: string[];
 };
@@ -1250,9 +1410,9 @@ export declare class Agent {
   /** Adds a listener, and gives the function that removes it. */
   subscribe(listener: SessionListener): () => void;
   /** Runs a task, and gives the last reply. */
-  prompt(content: PromptContent): Promise<AssistantMessage$1>;
+  prompt(content: PromptContent): Promise<AssistantMessage>;
   /** Goes on from the messages with no new input, and gives the last reply. */
-  continue(): Promise<AssistantMessage$1>;
+  continue(): Promise<AssistantMessage>;
   /** Stops the run. */
   abort(): void;
 }
@@ -1499,6 +1659,10 @@ export declare class AgentSession {
   get tools(): ToolSpec[];
   /** The whole system prompt. */
   get systemPrompt(): string;
+  /** The skills that were found when it opened. Empty unless the `skills` option is on. */
+  get skills(): Skill[];
+  /** The instruction, memory and skill files that are broken or may not be loaded, each with the reason. */
+  get skippedFiles(): SkippedFile[];
   /** A snapshot of the session. */
   get state(): SessionState;
 }
@@ -1523,8 +1687,10 @@ export declare function createAgentSession(options?: AgentSessionOptions): Promi
   session: AgentSession;
 }>;
 /** The options of `run`. */
-export type RunOptions<Schema = OutputSchema> = AgentSessionOptions &
-  PromptOptions<Schema> & {
+export type RunOptions<Schema = OutputSchema> = Omit<AgentSessionOptions, "skills"> &
+  Omit<PromptOptions<Schema>, "skills"> & {
+    /** `true` turns skills on. A list of names also sends those skills with the prompt. */
+    skills?: boolean | string[];
     onEvent?: SessionListener;
     onApproval?: ApprovalHandler;
   };
@@ -1605,11 +1771,12 @@ export declare class NothingToCompactError extends LoopError {
 }
 /** What this machine enforces on commands. It sets a sandbox up to find out, which takes a few milliseconds. */
 export declare function sandboxStatus(): SandboxStatus;
-
-export {
-  AssistantMessage$1 as AssistantMessage,
-  ToolResultMessage$1 as ToolResultMessage,
-  UserMessage$1 as UserMessage,
+/** The options of `discoverSkills`. */
+export type DiscoverSkillsOptions = SkillSearch & {
+  /** Called for each file that is broken or may not be loaded. */
+  onSkip?: (file: SkippedFile) => void;
 };
+/** The skills of a workspace and of the user, read afresh. */
+export declare function discoverSkills(options?: DiscoverSkillsOptions): Promise<Skill[]>;
 
 export {};

@@ -82,8 +82,10 @@ export async function open(options: AgentSessionOptions, bare = false): Promise<
 }
 
 /** The options of `run`. */
-export type RunOptions<Schema = OutputSchema> = AgentSessionOptions &
-  PromptOptions<Schema> & {
+export type RunOptions<Schema = OutputSchema> = Omit<AgentSessionOptions, "skills"> &
+  Omit<PromptOptions<Schema>, "skills"> & {
+    /** `true` turns skills on. A list of names also sends those skills with the prompt. */
+    skills?: boolean | string[];
     onEvent?: SessionListener;
     onApproval?: ApprovalHandler;
   };
@@ -93,14 +95,14 @@ export async function run<Schema extends OutputSchema = undefined>(
   prompt: PromptContent,
   options: RunOptions<Schema> = {},
 ): Promise<ResultOf<Schema>> {
-  const { onEvent, onApproval, signal, output, id, ...rest } = expectObject("options", options);
+  const { onEvent, onApproval, signal, output, id, skills, ...rest } = expectObject("options", options);
   if (onEvent !== undefined) expectFunction("onEvent", onEvent);
   if (onApproval !== undefined) expectFunction("onApproval", onApproval);
-  const session = await open(rest);
+  const session = await open({ ...rest, skills: Array.isArray(skills) || skills });
   try {
     if (onEvent) session.subscribe(onEvent);
     if (onApproval) session.registerApprovalHandler(onApproval);
-    return await session.prompt(prompt, { signal, output, id });
+    return await session.prompt(prompt, { signal, output, id, skills: Array.isArray(skills) ? skills : undefined });
   } finally {
     // If saving fails again, the run's own error says why, and nobody is left to call flush().
     await session.close().catch(() => session.close({ discard: true }));

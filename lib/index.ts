@@ -32,6 +32,10 @@ export type {
   SandboxStatus,
   SessionHeader,
   SessionInfo,
+  Skill,
+  SkillSource,
+  SkippedFile,
+  TraceEntry,
   Usage,
 } from "./generated/wire";
 export type { Hooks } from "./hooks";
@@ -61,6 +65,7 @@ export {
   isPermissionPreset,
   SettingsManager,
 } from "./settings";
+export { type DiscoverSkillsOptions, discoverSkills } from "./skills";
 export type { RunStream } from "./stream";
 export { defineTool, type Tool } from "./tools";
 export * from "./types";

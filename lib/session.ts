@@ -36,7 +36,7 @@ export class AgentSession {
   #work: Promise<unknown> | undefined;
   #titleWork: Promise<unknown> | undefined;
   /** What the getters give once Rust has let the session go. */
-  #remains: { state: string; tools: string; systemPrompt: string } | undefined;
+  #remains: { state: string; tools: string; systemPrompt: string; briefing: string } | undefined;
 
   /** @internal */
   constructor(host: Host, sessionManager: SessionManager, owned: unknown) {
@@ -241,6 +241,16 @@ export class AgentSession {
     return this.#remains?.systemPrompt ?? this.#native.systemPrompt();
   }
 
+  /** The skills that were found when it opened. Empty unless the `skills` option is on. */
+  get skills(): Wire.Skill[] {
+    return this.#briefing.skills;
+  }
+
+  /** The instruction, memory and skill files that are broken or may not be loaded, each with the reason. */
+  get skippedFiles(): Wire.SkippedFile[] {
+    return this.#briefing.skipped;
+  }
+
   /** A snapshot of the session. */
   get state(): SessionState {
     const { draft, errors } = this.#host.listeners;
@@ -257,13 +267,22 @@ export class AgentSession {
     };
   }
 
+  get #briefing(): Wire.Briefing {
+    return query(() => this.#remains?.briefing ?? this.#native.briefing());
+  }
+
   get #status(): Wire.SessionStatus {
     return query(() => this.#remains?.state ?? this.#native.state());
   }
 
   #forget(): void {
     const live = this.#native;
-    this.#remains ??= { state: live.state(), tools: live.tools(), systemPrompt: live.systemPrompt() };
+    this.#remains ??= {
+      state: live.state(),
+      tools: live.tools(),
+      systemPrompt: live.systemPrompt(),
+      briefing: live.briefing(),
+    };
     live.forget();
   }
 

@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use ts_rs::TS;
 
 use crate::{
+    error::Error,
     message::{Block, Message, ToolCall, ToolResultMessage, UserContent, now},
     preset::Preset,
 };
@@ -88,6 +89,8 @@ pub enum RunEvent<'a> {
         attempt: u32,
         delay_ms: u64,
         cause: &'a str,
+        #[serde(skip)]
+        error: &'a Error,
     },
     ContextBudget {
         context_budget: ContextBudget,

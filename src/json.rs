@@ -49,6 +49,23 @@ pub fn to_string(value: &(impl Serialize + ?Sized)) -> String {
     serde_json::to_string(value).unwrap_or_else(|_| "null".into())
 }
 
+/// The length of `value` as JSON, which is counted and not kept.
+pub fn size(value: &impl Serialize) -> usize {
+    struct Counter(usize);
+    impl std::io::Write for Counter {
+        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            self.0 += bytes.len();
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+    let mut counter = Counter(0);
+    serde_json::to_writer(&mut counter, value).map_or(0, |()| counter.0)
+}
+
 /// `json` with each escape of half a character replaced by U+FFFD. JavaScript writes such escapes for a string
 /// that was cut in the middle of a character; no Rust string and no provider takes them.
 pub fn mend_surrogates(json: &str) -> Cow<'_, str> {

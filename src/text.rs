@@ -12,6 +12,16 @@ pub fn decode(bytes: &[u8]) -> String {
     encoding_rs::UTF_8.decode(bytes).0.into_owned()
 }
 
+/// The text of an open file that a user wrote.
+pub fn read_user_text(file: fs::File) -> io::Result<String> {
+    let mut bytes = Vec::with_capacity(8 << 10);
+    file.take(MAX_USER_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_USER_FILE_BYTES {
+        return Err(io::Error::other("it is over the limit of 1 MiB"));
+    }
+    Ok(decode(&bytes))
+}
+
 /// The text of a file that a user wrote, or `None` if there is no such file.
 pub fn read_user_file(path: &Path) -> Result<Option<String>> {
     let read = || {
@@ -19,12 +29,7 @@ pub fn read_user_file(path: &Path) -> Result<Option<String>> {
         if !fs::metadata(path)?.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
-        let mut bytes = Vec::new();
-        fs::File::open(path)?.take(MAX_USER_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-        if bytes.len() as u64 > MAX_USER_FILE_BYTES {
-            return Err(io::Error::other("it is over the limit of 1 MiB"));
-        }
-        Ok(decode(&bytes))
+        read_user_text(fs::File::open(path)?)
     };
     match read() {
         Ok(text) => Ok(Some(text)),

@@ -30,6 +30,7 @@ export declare class Conversation {
   requestApproval(input: string, options: string, stop: Stop): number
   state(): string
   tools(): string
+  briefing(): string
   systemPrompt(): string
   dispose(): void
   close(options: string): number
@@ -101,6 +102,8 @@ export declare function agentDir(place: string): string
 export declare function defaults(): string
 
 export declare function deleteSession(port: Port, location: string): number
+
+export declare function discoverSkills(port: Port, search: string): number
 
 export declare function listSessions(port: Port, shelf: string): number
 

@@ -76,7 +76,7 @@ export type ApprovalResult = { request: ApprovalRequest; outcome: ApprovalOutcom
 /**
  * One reply of the model.
  */
-export type AssistantMessage = {
+export type AssistantMessageFields = {
   content: Array<ContentBlock>;
   api: string;
   provider: string;
@@ -91,6 +91,8 @@ export type AssistantMessage = {
  * Whether requests carry a key.
  */
 export type Authentication = "none" | "apiKey";
+
+export type Briefing = { skills: Array<Skill>; skipped: Array<SkippedFile> };
 
 /**
  * The options of `createReadTool`, `createBashTool`, `createEditTool` and `createWriteTool`.
@@ -364,9 +366,9 @@ export type McpTransport = "stdio" | "http" | "sse";
  * One entry of a conversation.
  */
 export type Message =
-  | ({ role: "user" } & UserMessage)
-  | ({ role: "assistant" } & AssistantMessage)
-  | ({ role: "toolResult" } & ToolResultMessage);
+  | ({ role: "user" } & UserMessageFields)
+  | ({ role: "assistant" } & AssistantMessageFields)
+  | ({ role: "toolResult" } & ToolResultMessageFields);
 
 /**
  * The events about messages. JavaScript makes `message_start`, `message_update` and `message_end` of them.
@@ -496,6 +498,10 @@ export type PromptSettings = {
    * is given back.
    */
   id?: string;
+  /**
+   * The names of skills whose text goes to the model with this prompt.
+   */
+  skills?: Array<string>;
 };
 
 /**
@@ -589,6 +595,11 @@ export type ReplyChunk =
   | { type: "toolCall"; id?: string; name: string; arguments: Record<string, unknown> }
   | { type: "usage"; usage: Partial<Usage> }
   | { type: "length" };
+
+/**
+ * What a request was for.
+ */
+export type RequestPurpose = "reply" | "compaction" | "title";
 
 /**
  * When to try a request again, and when to give up on it.
@@ -815,6 +826,26 @@ export type SessionOptions = {
    */
   noContextFiles?: boolean;
   /**
+   * Lists the project's and the user's skills in the system prompt, and adds `read_skill`. Default: `false`.
+   */
+  skills?: boolean;
+  /**
+   * Default: all.
+   */
+  skillSources?: Array<SkillSource>;
+  /**
+   * Has no effect: skills are not cached, so every session scans afresh.
+   */
+  skillsRefresh?: boolean;
+  /**
+   * Loads `.loop/memory.md`. Default: `true`. If you set it, it also adds `remember` to `tools`, or leaves it out.
+   */
+  memory?: boolean;
+  /**
+   * Writes `logs/<session id>.jsonl` in the agent folder. Default: `true`, unless the session is in memory.
+   */
+  trace?: boolean;
+  /**
    * Adds the `delegate` tool. Default: `false`.
    */
   delegation?: boolean;
@@ -919,6 +950,47 @@ export type Shelf = {
 };
 
 /**
+ * Instructions that the model can load by name.
+ */
+export type Skill = {
+  name: string;
+  /**
+   * From its front matter, or else its first line.
+   */
+  description: string;
+  source: SkillSource;
+  /**
+   * Its file.
+   */
+  path: string;
+  /**
+   * Whether it has `disable-model-invocation`, so that only a prompt's `skills` option loads it.
+   */
+  manual: boolean;
+};
+
+/**
+ * Where to look for skills. Each field means what it does for a session.
+ */
+export type SkillSearch = {
+  cwd?: string;
+  agentDir?: string;
+  env?: Env;
+  skillSources?: Array<SkillSource>;
+  sandbox?: SandboxOptions;
+};
+
+/**
+ * A convention by which skills are kept.
+ */
+export type SkillSource = "agents-skill" | "claude-skill" | "claude-memory" | "cursor-rule" | "agents-md";
+
+/**
+ * An instruction, memory or skill file that was left out.
+ */
+export type SkippedFile = { path: string; reason: string };
+
+/**
  * Why a reply ended.
  */
 export type StopReason = "stop" | "length" | "toolUse" | "error" | "aborted";
@@ -990,7 +1062,7 @@ export type ToolOutput = { content: Array<ContentBlock>; isError: boolean };
 /**
  * The answer to one tool call.
  */
-export type ToolResultMessage = {
+export type ToolResultMessageFields = {
   toolCallId: string;
   toolName: string;
   content: Array<ContentBlock>;
@@ -1008,6 +1080,81 @@ export type ToolSpec = {
    * The JSON Schema of its arguments.
    */
   parameters: Record<string, unknown>;
+};
+
+/**
+ * One line of a session's trace.
+ */
+export type TraceEntry = {
+  /**
+   * When it happened or ended, in milliseconds since 1970.
+   */
+  time: number;
+  /**
+   * The id of the sub-agent that did it, if the session itself didn't.
+   */
+  subagent?: string;
+} & (
+  | {
+      type: "provider_call";
+      purpose: RequestPurpose;
+      provider: string;
+      model: string;
+      messageCount: number;
+      usage: Usage;
+      stopReason: StopReason;
+      error: TraceError | null;
+      /**
+       * In milliseconds since 1970.
+       */
+      startedAt: number;
+      durationMs: number;
+    }
+  | { type: "retry"; attempt: number; delayMs: number; error: TraceError }
+  | { type: "tool_call"; toolCallId: string; toolName: string; argumentBytes: number }
+  | { type: "approval"; toolCallId: string; toolName: string; outcome: ApprovalOutcome }
+  | {
+      type: "tool_result";
+      toolCallId: string;
+      toolName: string;
+      resultBytes: number;
+      isError: boolean;
+      /**
+       * In milliseconds since 1970.
+       */
+      startedAt: number;
+      durationMs: number;
+    }
+  | { type: "compaction"; firstKeptMessageIndex: number; summaryBytes: number }
+  | {
+      type: "subagent";
+      /**
+       * The parent's call that waits for it; `null` if it runs in the background.
+       */
+      toolCallId: string | null;
+    }
+  | {
+      type: "run";
+      turns: number;
+      error: TraceError | null;
+      /**
+       * In milliseconds since 1970.
+       */
+      startedAt: number;
+      durationMs: number;
+    }
+);
+
+/**
+ * An error without its message, which may quote the conversation.
+ */
+export type TraceError = {
+  code: ErrorCode;
+  /**
+   * A provider's HTTP status.
+   */
+  status?: number;
+  retryable: boolean;
 };
 
 /**
@@ -1033,7 +1180,7 @@ export type UserContent = string | Array<ContentBlock>;
 /**
  * What the user said.
  */
-export type UserMessage = {
+export type UserMessageFields = {
   content: UserContent;
   timestamp: number;
   /**

@@ -3,6 +3,8 @@
 pub mod budget;
 pub mod compaction;
 pub mod instructions;
+pub mod load;
 mod prompt;
+pub mod skills;
 
 pub use self::prompt::{SystemPrompt, describe_change, situation_now};

@@ -16,6 +16,7 @@ mod queue;
 pub mod sandbox;
 pub mod session;
 pub mod settings;
+pub mod skills;
 #[cfg(test)]
 mod types;
 

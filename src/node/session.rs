@@ -257,6 +257,11 @@ impl Conversation {
     }
 
     #[napi(catch_unwind)]
+    pub fn briefing(&self) -> napi::Result<String> {
+        Ok(encode(&self.session.get()?.briefing))
+    }
+
+    #[napi(catch_unwind)]
     pub fn system_prompt(&self) -> napi::Result<String> {
         Ok(self.session.get()?.system_prompt().to_string())
     }

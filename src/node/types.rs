@@ -40,6 +40,7 @@ fn typescript() {
     all.visit::<session::CloseOptions>();
     all.visit::<session::SetModelOptions>();
     all.visit::<session::Wiring>();
+    all.visit::<super::skills::SkillSearch>();
     all.visit::<crate::agent::Verdict>();
     all.visit::<crate::event::MessageEvent>();
     all.visit::<crate::event::RunEvent>();
@@ -47,11 +48,13 @@ fn typescript() {
     all.visit::<crate::provider::ProviderConfig>();
     all.visit::<crate::provider::RuntimeOptions>();
     all.visit::<crate::sandbox::SandboxStatus>();
+    all.visit::<crate::session::Briefing>();
     all.visit::<crate::session::Finished>();
     all.visit::<crate::session::QueueEdit>();
     all.visit::<crate::session::RunOptions>();
     all.visit::<crate::session::SessionOptions>();
     all.visit::<crate::session::State>();
+    all.visit::<crate::session::TraceEntry>();
     all.visit::<crate::store::Header>();
     all.visit::<crate::store::SessionInfo>();
 

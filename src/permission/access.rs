@@ -73,7 +73,7 @@ impl Policy {
         move |path| places.iter().any(|place| within(path, place)) || (has_processes && is_process(path))
     }
 
-    pub(super) fn write_roots(&self) -> impl Iterator<Item = &PathBuf> {
+    pub fn write_roots(&self) -> impl Iterator<Item = &PathBuf> {
         [&self.cwd].into_iter().chain(&self.sandbox.writable_roots)
     }
 
@@ -81,7 +81,7 @@ impl Policy {
         self.write_roots().chain(&self.sandbox.readable_roots)
     }
 
-    fn is_secret(&self, real: &Path) -> bool {
+    pub fn is_secret(&self, real: &Path) -> bool {
         is_process(real) || self.covers(self.secret_paths(), real, &[])
     }
 

@@ -76,7 +76,8 @@ pub async fn complete(
             Ok(delay) => delay,
             Err(error) => return Reply::new(draft, Some(error)),
         };
-        events.emit(RunEvent::Retry { attempt, delay_ms: delay.as_millis() as u64, cause: &error.message }.into());
+        let delay_ms = delay.as_millis() as u64;
+        events.emit(RunEvent::Retry { attempt, delay_ms, cause: &error.message, error: &error }.into());
         if cancel.run_until_cancelled(sleep(delay)).await.is_none() {
             return Reply::new(Draft::new(model, events), Some(Error::aborted()));
         }

@@ -3,7 +3,9 @@
 //! A session does one thing at a time. Whatever runs or changes it first takes its [`Claim`], and does so before
 //! any waiting, so that of two calls in a row the second is reliably refused as busy.
 
+mod briefing;
 mod delegate;
+mod fact;
 mod mcp;
 mod open;
 mod options;
@@ -14,6 +16,7 @@ mod run;
 mod state;
 mod subagent;
 mod title;
+mod trace;
 
 use std::sync::Arc;
 
@@ -21,13 +24,17 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+#[cfg(test)]
+pub use self::fact::TraceEntry;
 pub use self::{
+    briefing::Briefing,
     open::{Setup, Storage, ToolChoice},
     options::{ModelChoice, SessionOptions},
     queue::QueueEdit,
     run::{Finished, Input, RunOptions, RunResult},
     state::State,
     subagent::Subagent,
+    trace::Trace,
 };
 use self::{queue::Queue, reply::Line, title::Titles};
 use crate::{
@@ -47,6 +54,7 @@ pub struct Session {
     pub id: Arc<str>,
     pub journal: Arc<Journal>,
     pub permissions: Arc<Permissions>,
+    pub briefing: Briefing,
     /// The session that this one is a sub-agent of, and whose `permissions` it shares.
     parent: Option<Arc<Session>>,
     runtime: Arc<ModelRuntime>,
@@ -57,6 +65,7 @@ pub struct Session {
     tools: Mutex<Arc<Toolset>>,
     mcp: Option<mcp::Mcp>,
     titles: Titles,
+    trace: Trace,
     /// Made by the first request to the current model.
     line: tokio::sync::Mutex<Option<Line>>,
     /// Never locked from within `journal.read`.
@@ -176,6 +185,7 @@ impl Session {
         if let Some(servers) = self.own_mcp() {
             servers.close().await;
         }
+        self.trace.flush().await;
         self.journal.released().await;
         Ok(())
     }

@@ -8,12 +8,12 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
-    ModelChoice, Session, SessionOptions, Status, delegate::Delegate, options::choose_effort, queue::Queue, selection,
-    subagent, title::Titles,
+    Briefing, ModelChoice, Session, SessionOptions, Status, Trace, delegate::Delegate, options::choose_effort,
+    queue::Queue, selection, subagent, title::Titles,
 };
 use crate::{
     agent::{Hooks, NoHooks},
-    context::{SystemPrompt, instructions},
+    context::SystemPrompt,
     error::{Error, Result},
     event::Events,
     message::Usage,
@@ -25,7 +25,7 @@ use crate::{
     tool::{CheckedTool, Tool, Toolset},
 };
 
-const DEFAULT_TOOLS: [&str; 7] = ["read", "bash", "edit", "write", "grep", "glob", "ls"];
+const DEFAULT_TOOLS: [&str; 8] = ["read", "bash", "edit", "write", "grep", "glob", "ls", "remember"];
 
 /// All that a session is made from. What is `None` gets its default.
 pub struct Setup {
@@ -140,6 +140,8 @@ impl Setup {
         let effort = choose_effort(&model, self.options.effort, saved.model.as_ref().and_then(|model| model.effort))?;
         let preset = self.options.permission_preset.or(saved.permission_preset);
         let preset = preset.unwrap_or(ground.settings.default_permission_preset);
+        let trace = self.trace(&ground, &saved.id);
+        self.events = trace.watch(self.events);
         let permissions = match &self.parent {
             Some(parent) => parent.permissions.clone(),
             None => {
@@ -147,10 +149,10 @@ impl Setup {
                 Arc::new(Permissions::new(self.policy(&ground, &model)?, preset, approvals))
             }
         };
-        let system_prompt = self.system_prompt(&permissions.policy)?;
+        let (system_prompt, briefing) = self.brief(&ground, &permissions)?;
         let delegate = (self.options.delegation == Some(true)).then(Delegate::new);
-        let added = delegate.iter().map(|tool| CheckedTool::new(tool.clone()));
-        let tools = Arc::new(toolset(self.tools.take())?.with(added)?);
+        let added = delegate.iter().map(|tool| CheckedTool::new(tool.clone())).chain(briefing.tool());
+        let tools = Arc::new(toolset(self.tools.take(), self.options.memory)?.with(added)?);
         let mcp = super::mcp::Mcp::open(self.mcp.take(), &mut self.options, &tools)?;
 
         let Ground { journal, runtime, .. } = ground;
@@ -164,6 +166,7 @@ impl Setup {
             id: saved.id.into(),
             journal,
             permissions,
+            briefing,
             parent: self.parent,
             runtime,
             options: self.options,
@@ -173,6 +176,7 @@ impl Setup {
             tools: Mutex::new(tools),
             mcp,
             titles: Titles::default(),
+            trace,
             line: tokio::sync::Mutex::default(),
             status: Mutex::new(Status {
                 model: Arc::new(model),
@@ -225,25 +229,32 @@ impl Setup {
         Ok(policy)
     }
 
-    fn system_prompt(&self, policy: &Policy) -> Result<SystemPrompt> {
+    fn trace(&self, ground: &Ground, id: &str) -> Trace {
+        match &self.parent {
+            Some(parent) => parent.trace.of_subagent(id),
+            None if self.options.trace.unwrap_or(ground.journal.log().is_some()) => Trace::new(&ground.agent_dir, id),
+            None => Trace::default(),
+        }
+    }
+
+    fn brief(&self, ground: &Ground, permissions: &Permissions) -> Result<(SystemPrompt, Briefing)> {
         if let Some(parent) = &self.parent {
-            return Ok(parent.system_prompt.with_section(subagent::ROLE));
+            return Ok((parent.system_prompt.with_section(subagent::ROLE), Briefing::default()));
         }
         let base = self.options.system_prompt.clone();
         if self.bare {
-            return Ok(SystemPrompt::bare(base.unwrap_or_default()));
+            return Ok((SystemPrompt::bare(base.unwrap_or_default()), Briefing::default()));
         }
-        let mut prompt = SystemPrompt::new(base, &policy.cwd);
-        if self.options.no_context_files != Some(true) {
-            instructions::discover(policy)?.iter().for_each(|file| prompt.add_section(file.section()));
-        }
-        Ok(prompt)
+        let mut prompt = SystemPrompt::new(base, &ground.cwd);
+        let briefing = Briefing::gather(&self.options, permissions, &ground.agent_dir, &mut prompt)?;
+        Ok((prompt, briefing))
     }
 }
 
-fn toolset(choices: Option<Vec<ToolChoice>>) -> Result<Toolset> {
+fn toolset(choices: Option<Vec<ToolChoice>>, memory: Option<bool>) -> Result<Toolset> {
     let Some(choices) = choices else {
-        return Toolset::new(DEFAULT_TOOLS.into_iter().filter_map(CheckedTool::builtin).collect());
+        let names = DEFAULT_TOOLS.into_iter().filter(|name| *name != "remember" || memory != Some(false));
+        return Toolset::new(names.filter_map(CheckedTool::builtin).collect());
     };
     let tools = choices.into_iter().map(|choice| match choice {
         ToolChoice::Host(tool) => CheckedTool::verified(tool),
@@ -254,5 +265,6 @@ fn toolset(choices: Option<Vec<ToolChoice>>) -> Result<Toolset> {
             ))
         }),
     });
-    Toolset::new(tools.collect::<Result<_>>()?)
+    let tools = Toolset::new(tools.collect::<Result<_>>()?)?;
+    tools.with(CheckedTool::builtin("remember").filter(|_| memory == Some(true) && tools.find("remember").is_err()))
 }

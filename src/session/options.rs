@@ -10,6 +10,7 @@ use ts_rs::TS;
 
 use super::title::TitleOptions;
 use crate::{
+    context::skills::Source,
     env::Env,
     error::{Error, Result},
     json,
@@ -39,6 +40,16 @@ pub struct SessionOptions {
     pub system_prompt: Option<String>,
     /// Leaves out `AGENTS.md` and its kin.
     pub no_context_files: Option<bool>,
+    /// Lists the project's and the user's skills in the system prompt, and adds `read_skill`. Default: `false`.
+    pub skills: Option<bool>,
+    /// Default: all.
+    pub skill_sources: Option<Vec<Source>>,
+    /// Has no effect: skills are not cached, so every session scans afresh.
+    pub skills_refresh: Option<bool>,
+    /// Loads `.loop/memory.md`. Default: `true`. If you set it, it also adds `remember` to `tools`, or leaves it out.
+    pub memory: Option<bool>,
+    /// Writes `logs/<session id>.jsonl` in the agent folder. Default: `true`, unless the session is in memory.
+    pub trace: Option<bool>,
     /// Adds the `delegate` tool. Default: `false`.
     pub delegation: Option<bool>,
     /// The most requests in one run. Default: 200.

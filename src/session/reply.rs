@@ -7,7 +7,10 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Claim, Session};
+use super::{
+    Claim, Session,
+    fact::{Fact, Purpose, Stopwatch},
+};
 use crate::{
     context::{
         budget::{Meter, weigh},
@@ -15,8 +18,8 @@ use crate::{
         situation_now,
     },
     error::{Code, Error, Result},
-    event::{Compaction, ContextBudget, RunEvent, Silent, Sink},
-    message::{AssistantMessage, Message},
+    event::{Compaction, ContextBudget, RunEvent, Silent},
+    message::AssistantMessage,
     provider::{self, Client, Model, Reply, Request},
     store::{History, Record, View},
 };
@@ -50,13 +53,13 @@ impl Session {
             self.status.lock().context_budget = Some(next.budget);
             self.emit(RunEvent::ContextBudget { context_budget: next.budget });
             check_fits(next.budget.input_tokens, &model)?;
-            let reply = self.ask(&mut **client, &model, &next.request, &*self.events, cancel).await;
+            let reply = self.ask(&mut **client, &model, &next.request, Purpose::Reply, cancel).await;
             match &reply.error {
                 None => meter.calibrate(next.weight, &reply.message.usage),
                 Some(error) if error.code == Code::ContextBudgetExceeded && !overflowed => {
                     overflowed = true;
                     if self.compact(meter, Cause::Overflow, cancel).await?.is_some() {
-                        self.emit(RunEvent::Retry { attempt: 1, delay_ms: 0, cause: &error.message });
+                        self.emit(RunEvent::Retry { attempt: 1, delay_ms: 0, cause: &error.message, error });
                         next = self.prepare(&model, meter);
                         continue;
                     }
@@ -67,12 +70,12 @@ impl Session {
         }
     }
 
-    /// Refuses a prompt that could not be sent, before it enters the history.
-    pub(super) async fn admit(&self, prompt: &Message) -> Result<()> {
+    /// Refuses a prompt of this weight if it could not be sent, before it enters the history.
+    pub(super) async fn admit(&self, weight: u64) -> Result<()> {
         let model = self.model();
         let meter = self.line(&model).await?.meter;
         let fixed = self.journal.read(|history| self.fixed_weight(&self.view(history)));
-        check_fits(meter.tokens_of_new(fixed + prompt.weight()), &model)
+        check_fits(meter.tokens_of_new(fixed + weight), &model)
     }
 
     pub fn system_prompt(&self) -> Arc<str> {
@@ -80,9 +83,15 @@ impl Session {
     }
 
     /// One reply to a request that is no part of the conversation, such as for a summary or a title.
-    pub(super) async fn ask_aside(&self, request: Request, cancel: &CancellationToken) -> Result<AssistantMessage> {
+    pub(super) async fn ask_aside(
+        &self,
+        request: Request,
+        purpose: Purpose,
+        cancel: &CancellationToken,
+    ) -> Result<AssistantMessage> {
         let (model, request) = (self.model(), Request { session_id: self.id.clone(), ..request });
-        let reply = self.ask(&mut *self.runtime.connect(&model)?, &model, &request, &Silent, cancel).await;
+        let reply = self.ask(&mut *self.runtime.connect(&model)?, &model, &request, purpose, cancel).await;
+        self.trace.flush().await;
         reply.error.map_or(Ok(reply.message), Err)
     }
 
@@ -92,14 +101,20 @@ impl Session {
         client: &mut dyn Client,
         model: &Model,
         request: &Request,
-        events: &dyn Sink,
+        purpose: Purpose,
         cancel: &CancellationToken,
     ) -> Reply {
+        let stopwatch = Stopwatch::start();
+        let events = &*match purpose {
+            Purpose::Reply => self.events.clone(),
+            Purpose::Compaction | Purpose::Title => self.trace.watch(Arc::new(Silent)),
+        };
         let retry = self.options.retry.unwrap_or_default();
         let reply = provider::complete(client, model, request, retry, events, cancel).await;
         for session in [self].into_iter().chain(self.parent.as_deref()) {
             session.status.lock().usage += reply.message.usage;
         }
+        self.trace.note(Fact::provider_call(purpose, stopwatch, model, request, &reply));
         reply
     }
 
@@ -171,7 +186,8 @@ impl Session {
         let Some(plan) = plan else { return Ok(None) };
         let first_kept_message_index = plan.first_kept;
         let piece = meter.weight(model.context_window / 2) as usize;
-        let summary = plan.summarise(&model, piece, |request| self.ask_aside(request, cancel)).await?;
+        let summary =
+            plan.summarise(&model, piece, |request| self.ask_aside(request, Purpose::Compaction, cancel)).await?;
         let compaction = Compaction { summary, first_kept_message_index };
         meter.forget_size();
         self.journal.stage(Record::Compaction(compaction.clone()));
@@ -190,6 +206,7 @@ impl Claim {
         })?;
         let budget = session.prepare(&model, meter).budget;
         session.status.lock().context_budget = Some(budget);
+        session.trace.flush().await;
         session.journal.commit().await.map(|()| compaction)
     }
 }

@@ -10,7 +10,11 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use ts_rs::TS;
 
-use super::{Claim, Session, output::Output};
+use super::{
+    Claim, Session,
+    fact::{Fact, Stopwatch},
+    output::Output,
+};
 use crate::{
     agent::{self, Conversation, Hooks, Step},
     context::{describe_change, situation_now},
@@ -39,6 +43,8 @@ pub struct RunOptions {
     /// Makes the prompt safe to send again: if the session has one with this id, it is continued or its answer
     /// is given back.
     pub id: Option<String>,
+    /// The names of skills whose text goes to the model with this prompt.
+    pub skills: Option<Vec<String>>,
     #[ts(skip)]
     pub output: Option<Value>,
 }
@@ -95,7 +101,7 @@ pub fn check_content(content: &UserContent) -> Result<()> {
 
 impl Claim {
     pub async fn run(self, input: Input, options: RunOptions) -> Finished {
-        let session = self.session.clone();
+        let (session, stopwatch) = (self.session.clone(), Stopwatch::start());
         {
             let mut status = session.status.lock();
             (status.outcome, status.error, status.usage) = (None, None, Usage::default());
@@ -103,7 +109,11 @@ impl Claim {
         let mut run = Run { session: &session, cancel: &self.cancel, output: None, result: Mutex::default() };
         let ran = AssertUnwindSafe(run.go(input, options)).catch_unwind().await;
         let ran = ran.unwrap_or_else(|_| Err(bug("a run panicked")));
-        let saved = if session.journal.is_draft() && ran.is_err() { Ok(()) } else { session.journal.commit().await };
+        let (turns, failure) = (run.result.lock().turns, ran.as_ref().err().map(Into::into));
+        session.trace.note(Fact::Run { span: stopwatch.stop(), turns, error: failure });
+        let has_nothing = session.journal.is_draft() && ran.is_err();
+        let save = async { if has_nothing { Ok(()) } else { session.journal.commit().await } };
+        let (saved, ()) = tokio::join!(save, session.trace.flush());
         let error = saved.and(ran).err();
         let outcome = match &error {
             None => Outcome::Success,
@@ -146,8 +156,13 @@ impl Run<'_> {
             (Some(Earlier::Abandoned), _) => {
                 return Err(Error::new(Code::Aborted, "The prompt with this id was given up for a later one."));
             }
+            (None, Input::Resume) if options.skills.is_some() => {
+                return Err(Error::invalid("Invalid skills: they go with a prompt, and resume() has none."));
+            }
             (None, Input::Prompt(content)) => {
-                self.begin(Message::User(UserMessage { content, timestamp: now(), prompt_id: options.id })).await?;
+                let skills = session.skills_note(&options.skills.unwrap_or_default()).await?;
+                self.begin(Message::User(UserMessage { content, timestamp: now(), prompt_id: options.id }), skills)
+                    .await?;
             }
             (Some(Earlier::Latest), _) | (None, Input::Resume) => self.take_up()?,
         }
@@ -156,16 +171,16 @@ impl Run<'_> {
         agent::drive(self, session.options.max_turns.map_or(DEFAULT_MAX_TURNS, NonZeroU64::get)).await
     }
 
-    async fn begin(&self, prompt: Message) -> Result<()> {
+    async fn begin(&self, prompt: Message, skills: Option<String>) -> Result<()> {
         let session = self.session;
-        session.admit(&prompt).await?;
+        session.admit(prompt.weight() + skills.as_ref().map_or(0, String::len) as u64).await?;
         self.check_not_aborted()?;
         for open in session.journal.read(|history| history.open_calls().clone()) {
             self.add(open.abandoned().answering(&open.call)).await?;
         }
         self.tell_situation();
-        if let Some(output) = &self.output {
-            session.journal.stage(Record::Note { text: output.instruction() });
+        for text in skills.into_iter().chain(self.output.as_ref().map(Output::instruction)) {
+            session.journal.stage(Record::Note { text });
         }
         self.add(prompt).await
     }

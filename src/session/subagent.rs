@@ -9,7 +9,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 
-use super::{Claim, Finished, Input, ModelChoice, RunOptions, Session, SessionOptions, Setup, Storage};
+use super::{
+    Claim, Finished, Input, ModelChoice, RunOptions, Session, SessionOptions, Setup, Storage,
+    fact::{Fact, label},
+};
 use crate::{
     agent::{Hooks, Verdict},
     error::{Code, Error, Result},
@@ -39,9 +42,15 @@ pub struct Subagent<'a> {
 impl Subagent<'_> {
     /// Gives its answer. Running out of turns or tokens, or saying nothing, is a failure.
     pub async fn run(self, parent: Arc<Session>) -> Result<String> {
+        self.run_for(parent, None).await
+    }
+
+    /// `call_id` is the parent's tool call that waits for it.
+    pub(super) async fn run_for(self, parent: Arc<Session>, call_id: Option<&str>) -> Result<String> {
         let input = Input::prompt(self.task.into())?;
         let tools = parent.tools().only(|tool| (self.tools)(tool) && !STARTERS.contains(&&*tool.spec.name));
         let session = setup(parent, self.events).open().await?;
+        session.trace.note(Fact::Subagent { tool_call_id: call_id.map(label) });
         *session.tools.lock() = Arc::new(tools);
         let cancel = session.status.lock().claimed.insert(self.cancel.child_token()).clone();
         let Finished { result, error } = Claim { session, cancel }.run(input, RunOptions::default()).await;

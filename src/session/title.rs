@@ -7,7 +7,7 @@ use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 use ts_rs::TS;
 
-use super::Session;
+use super::{Session, fact::Purpose};
 use crate::{
     error::{Code, Error, Result},
     event::RunEvent,
@@ -94,7 +94,7 @@ impl Session {
                 max_tokens: Some(MAX_TOKENS.min(self.model().max_tokens)),
                 ..Request::default()
             };
-            let reply = self.ask_aside(request, &cancel).await;
+            let reply = self.ask_aside(request, Purpose::Title, &cancel).await;
             if cancel.is_cancelled() {
                 return Ok(());
             }

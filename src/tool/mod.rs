@@ -8,6 +8,7 @@ pub mod file;
 pub mod limit;
 mod placed;
 mod read;
+mod remember;
 mod schema;
 mod search;
 mod set;
@@ -22,6 +23,7 @@ use serde_json::{Map, Value};
 pub use self::{
     placed::{PlacedTool, Placement},
     read::image,
+    remember::MEMORY_FILE,
     schema::Schema,
     set::{CheckedTool, MAX_NAME_LENGTH, Toolset},
 };
@@ -55,6 +57,7 @@ pub fn builtin(name: &str) -> Option<Arc<dyn Tool>> {
         "grep" => Some(Arc::new(search::Grep)),
         "glob" => Some(Arc::new(search::Glob)),
         "ls" => Some(Arc::new(search::Ls)),
+        "remember" => Some(Arc::new(remember::Remember)),
         "delete" => Some(Arc::new(delete::Delete)),
         _ => None,
     }

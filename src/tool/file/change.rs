@@ -34,6 +34,8 @@ pub enum Change {
     Write(Vec<u8>),
     /// Makes the new bytes from the old ones, which are `None` if there is no file.
     Rewrite(Rewrite),
+    /// Makes bytes to add from the old ones. What another process adds at the same time is kept too.
+    Append(Rewrite),
     /// Removes a file, an empty folder, or a link but not its target.
     Delete,
 }
@@ -50,7 +52,8 @@ pub async fn change(call: &Call, path: &str, justification: Option<&str>, change
     if path.is_empty() || (path.ends_with('/') && !deletes) {
         return Err(Error::tool(format!("The path must name a file, and {path:?} doesn't.")));
     }
-    let job = Job { call: call.clone(), named: absolute(&call.permissions.policy, path)?, deletes };
+    let appends = matches!(change, Change::Append(_));
+    let job = Job { call: call.clone(), named: absolute(&call.permissions.policy, path)?, deletes, appends };
     // No step is abandoned on an abort: when this returns, the file is changed or never will be.
     let (job, step) = blocking(move || job.start(change).map(|step| (job, step))).await?;
     let (mut reason, operation, plan) = match step {
@@ -69,6 +72,7 @@ struct Job {
     call: Call,
     named: PathBuf,
     deletes: bool,
+    appends: bool,
 }
 
 enum Step {
@@ -147,6 +151,12 @@ impl Job {
             Change::Write(bytes) => Some(bytes),
             Change::Rewrite(rewrite) if entry.kind().is_none() => Some(rewrite(None)?),
             Change::Rewrite(rewrite) => Some(rewrite(Some(&load(&entry).map_err(self.failed(target))?))?),
+            Change::Append(addition) => {
+                let mut old = load(&entry).map_err(self.failed(target))?;
+                old.truncate(entry.size() as usize);
+                let added = addition(entry.kind().map(|_| &old[..]))?;
+                Some([old, added].concat())
+            }
         };
         Ok((entry, after))
     }
@@ -157,6 +167,7 @@ impl Job {
             return Err(Error::aborted());
         }
         match after {
+            Some(bytes) if self.appends => entry.extend(bytes),
             Some(bytes) => entry.replace(bytes),
             None => entry.remove(),
         }

@@ -98,6 +98,23 @@ impl Entry {
         finish().inspect_err(|_| _ = sys::unlinkat(folder, &temporary, AtFlags::empty()))
     }
 
+    /// Adds what `bytes` has beyond the present content, after whatever another process has added since.
+    pub fn extend(&mut self, bytes: &[u8]) -> io::Result<()> {
+        // Writing in place would also change the file under its other names, which may lie anywhere.
+        if self.stat.is_some_and(|stat| stat.st_nlink > 1) {
+            return self.replace(bytes);
+        }
+        let folder = self.folder.take().map_or_else(|| open::make_folder(&self.parent), Ok)?;
+        let flags = open::READ | OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE;
+        let mut file =
+            File::from(sys::openat(self.folder.insert(folder), &self.name, flags, Mode::from_raw_mode(0o666))?);
+        let now = sys::fstat(&file)?;
+        if now.st_nlink != 1 || FileType::from_raw_mode(now.st_mode) != FileType::RegularFile {
+            return Err(changed_meanwhile());
+        }
+        file.write_all(bytes.get(self.size() as usize..).ok_or_else(changed_meanwhile)?)
+    }
+
     /// Removes a file, a link or an empty folder.
     pub fn remove(&self) -> io::Result<()> {
         self.expect_unchanged()?;
@@ -114,10 +131,14 @@ impl Entry {
     fn expect_unchanged(&self) -> io::Result<()> {
         let version = |stat: Stat| (stat.st_ino, stat.st_size, stat.st_ctime, stat.st_ctime_nsec);
         if self.stat_now()?.map(version) != self.stat.map(version) {
-            return Err(io::Error::other("another program changed it just now. Read it and try again"));
+            return Err(changed_meanwhile());
         }
         Ok(())
     }
+}
+
+fn changed_meanwhile() -> io::Error {
+    io::Error::other("another program changed it just now. Read it and try again")
 }
 
 /// Gives `new` the mode of `old` and, as far as this user may, its owner and its extended attributes, ACLs among them.

@@ -87,7 +87,8 @@ where
 }
 
 impl Opened {
-    fn at(real: &Path) -> Result<Self> {
+    /// Fails if any part of `real` is a link.
+    pub fn at(real: &Path) -> Result<Self> {
         let open = || {
             let file = File::from(open::real(real, open::READ)?);
             let metadata = file.metadata()?;

@@ -1,0 +1,119 @@
+//! The one way in which an instruction, memory or skill file is read.
+//!
+//! What is read here goes to the provider with nobody asked, and a repository or an agent can leave a link to any
+//! file on the machine. So there is one rule: a hidden file is never loaded, and a link that the project could have
+//! made, wherever it is in the path, must lead to something that the tools may read.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use serde::Serialize;
+use ts_rs::TS;
+
+use crate::{
+    error::{Error, Result},
+    permission::{Access, Policy, real_path},
+    preset::Preset,
+    text::read_user_text,
+    tool::file::Opened,
+};
+
+/// A longer chain of links is taken for the project's.
+const MAX_DEPTH: u32 = 8;
+
+/// An instruction, memory or skill file that was left out.
+#[derive(Clone, Debug, Serialize, TS)]
+#[ts(rename = "SkippedFile")]
+pub struct Skipped {
+    pub path: PathBuf,
+    pub reason: String,
+}
+
+/// Whose a file is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Owner {
+    /// It is in the workspace or a folder above it.
+    Project,
+    /// It is in the home or agent folder, where the user's own links may lead anywhere.
+    User,
+}
+
+pub struct Loader<'a> {
+    pub policy: &'a Policy,
+    preset: Preset,
+    skipped: BTreeMap<PathBuf, String>,
+}
+
+impl<'a> Loader<'a> {
+    pub fn new(policy: &'a Policy, preset: Preset) -> Self {
+        Self { policy, preset, skipped: BTreeMap::new() }
+    }
+
+    /// The file's text, trimmed and with plain line ends. `None` if it is missing, blank or against the rule.
+    pub fn text(&mut self, path: &Path, owner: Owner) -> Result<Option<String>> {
+        let Some(real) = path.is_file().then(|| self.admit(path, owner)).flatten() else { return Ok(None) };
+        // This follows no link, so one that was swapped in since the check leads nowhere.
+        let text = read_user_text(Opened::at(&real)?.file).map_err(|error| Error::io("read", path, &error))?;
+        Ok(Some(text.trim().replace("\r\n", "\n").replace('\r', "\n")).filter(|text| !text.is_empty()))
+    }
+
+    /// The paths of what is in `folder`, in order.
+    pub fn list(&mut self, folder: &Path, owner: Owner) -> Vec<PathBuf> {
+        if !folder.is_dir() || self.admit(folder, owner).is_none() {
+            return Vec::new();
+        }
+        let entries =
+            folder.read_dir().inspect_err(|error| self.skip(folder, Error::io("list", folder, error).message));
+        let mut paths: Vec<_> = entries.into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+        paths.sort();
+        paths
+    }
+
+    /// Where the existing `path` leads, if the rule allows it.
+    pub fn admit(&mut self, path: &Path, owner: Owner) -> Option<PathBuf> {
+        let (policy, real) = (self.policy, real_path(path));
+        // Full access lets a tool go anywhere on purpose, which is no reason to send Loop's storage by accident.
+        let is_closed = || {
+            matches!(policy.read_access(Preset::ReadOnly, &real), Access::Refused(_))
+                || !policy.may_read(self.preset, &real)
+        };
+        let reason = if policy.is_secret(&real) {
+            "It is hidden, as credential stores and sandbox.denyRead paths are."
+        } else if real != path && (owner == Owner::Project || self.has_writable_link(path, MAX_DEPTH)) && is_closed() {
+            "It links to a place that the tools may not read. To load it, add that place to sandbox.readableRoots."
+        } else {
+            return Some(real);
+        };
+        self.skip(path, reason);
+        None
+    }
+
+    pub fn skip(&mut self, path: &Path, reason: impl Into<String>) {
+        self.skipped.entry(path.into()).or_insert_with(|| reason.into());
+    }
+
+    pub fn skipped(&self) -> Vec<Skipped> {
+        self.skipped.clone().into_iter().map(|(path, reason)| Skipped { path, reason }).collect()
+    }
+
+    /// Whether following `path` passes a link that lies where the tools write.
+    fn has_writable_link(&self, path: &Path, depth: u32) -> bool {
+        let mut links = path.ancestors().filter_map(|step| Some((step.read_link().ok()?, step.parent()?)));
+        links.any(|(target, folder)| {
+            let folder = real_path(folder);
+            depth == 0
+                || self.policy.write_roots().any(|root| folder.starts_with(root))
+                || self.has_writable_link(&folder.join(target), depth - 1)
+        })
+    }
+}
+
+/// The file `stem`.md in `folder`, in the letter cases that people use. Listing each folder would cost far more.
+pub fn markdown(folder: &Path, stem: &str) -> Option<PathBuf> {
+    let lower = stem.to_lowercase();
+    let capital: String = stem.chars().take(1).chain(lower.chars().skip(1)).collect();
+    let names = [(stem, "md"), (&lower, "md"), (&capital, "md"), (stem, "MD")];
+    names.into_iter().map(|(stem, extension)| folder.join(format!("{stem}.{extension}"))).find(|path| path.is_file())
+}

@@ -1,0 +1,47 @@
+//! `read_skill`: gives the model the text of a skill.
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Skill, find};
+use crate::{
+    error::{Error, Result},
+    event::ToolOutput,
+    message::ToolSpec,
+    permission::Call,
+    task::cancellable,
+    tool::{self, Arguments, Tool, limit},
+};
+
+/// Holds the skills that the model may choose.
+pub struct ReadSkill(pub Vec<Skill>);
+
+#[derive(Deserialize)]
+struct Input {
+    name: String,
+}
+
+#[async_trait]
+impl Tool for ReadSkill {
+    fn spec(&self) -> ToolSpec {
+        tool::spec("read_skill", "Load a skill's instructions.", json!({ "name": { "type": "string" } }), &["name"])
+    }
+
+    fn read_only(&self) -> bool {
+        true
+    }
+
+    async fn execute(&self, arguments: Arguments, call: &Call) -> Result<ToolOutput> {
+        let Input { name } = tool::typed(arguments)?;
+        let skill = find(self.0.iter(), &name).map_err(Error::tool)?;
+        let text = cancellable(&call.cancel, skill.load(&call.permissions)).await?;
+        if limit::fits(&text) {
+            return Ok(ToolOutput::text(text));
+        }
+        let kept = limit::head(&text, limit::BODY_LINES, limit::BODY_BYTES);
+        // The file's lines are at least as far on as these, less the one that names the skill.
+        let offset = limit::count_lines(kept).saturating_sub(1).max(1);
+        Ok(ToolOutput::text(format!("{kept}\n[Truncated. For the rest, read the skill's file from offset {offset}.]")))
+    }
+}

@@ -1,0 +1,47 @@
+//! What `discoverSkills` stands on.
+
+use std::path::PathBuf;
+
+use napi_derive::napi;
+use serde::Deserialize;
+use ts_rs::TS;
+
+use super::{parse, port::Port};
+use crate::{
+    context::{
+        load::Loader,
+        skills::{Search, Source},
+    },
+    env::Env,
+    permission::{Policy, SandboxOptions},
+    preset::Preset,
+    session::Briefing,
+    settings,
+    task::blocking,
+};
+
+/// Where to look for skills. Each field means what it does for a session.
+#[derive(Deserialize, TS)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[ts(optional_fields)]
+pub struct SkillSearch {
+    cwd: Option<PathBuf>,
+    agent_dir: Option<PathBuf>,
+    #[ts(as = "Option<_>", optional)]
+    env: Env,
+    skill_sources: Option<Vec<Source>>,
+    sandbox: Option<SandboxOptions>,
+}
+
+#[napi(catch_unwind)]
+pub fn discover_skills(port: &Port, search: String) -> napi::Result<u32> {
+    let SkillSearch { cwd, agent_dir, env, skill_sources, sandbox } = parse("option", &search)?;
+    port.peer(0).start(blocking(move || {
+        let agent_dir = settings::agent_dir(agent_dir.as_deref(), &env)?;
+        let mut policy = Policy::new(settings::workspace(cwd.as_deref())?, env, sandbox.unwrap_or_default());
+        policy.protect(&agent_dir);
+        let mut loader = Loader::new(&policy, Preset::default());
+        let skills = Search { agent_dir: &agent_dir, sources: skill_sources.as_deref(), known: &[] }.run(&mut loader);
+        Ok(Briefing { skills, skipped: loader.skipped() })
+    }))
+}

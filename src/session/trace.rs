@@ -1,0 +1,191 @@
+//! The trace: what a session did and how long it took, for whoever must find out later why a run went wrong.
+//!
+//! It holds no conversation text. Providers and tools quote that in their errors, so it has no messages.
+//! Lines gather in memory, and are written when a run ends or a second after they came, whichever is first. The
+//! file is open only for that write, and a write that fails loses its lines and nothing else.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+
+use super::fact::{Fact, Span, Stopwatch, TraceEntry, label};
+use crate::{
+    event::{Event, Events, RunEvent, Sink},
+    files::create_private_dir,
+    json,
+    message::{Block, now},
+};
+
+const WRITE_AFTER: Duration = Duration::from_secs(1);
+
+/// Where one session's facts go. The default drops them.
+#[derive(Clone, Default)]
+pub struct Trace {
+    log: Option<Arc<Log>>,
+    subagent: Option<Arc<str>>,
+}
+
+struct Log {
+    path: PathBuf,
+    waiting: Mutex<Waiting>,
+    /// Keeps writes in order.
+    writing: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    lines: Vec<u8>,
+    has_timer: bool,
+}
+
+/// `None` if the id, which a session's file may supply, is no plain name.
+fn path_of(agent_dir: &Path, session_id: &str) -> Option<PathBuf> {
+    let is_plain = session_id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    is_plain.then(|| agent_dir.join("logs").join(format!("{session_id}.jsonl")))
+}
+
+impl Trace {
+    pub fn new(agent_dir: &Path, session_id: &str) -> Self {
+        let log = |path| Arc::new(Log { path, waiting: Mutex::default(), writing: tokio::sync::Mutex::default() });
+        Self { log: path_of(agent_dir, session_id).map(log), subagent: None }
+    }
+
+    /// Removes a session's trace, if it has one there.
+    pub fn delete(agent_dir: &Path, session_id: &str) {
+        path_of(agent_dir, session_id).map(fs::remove_file);
+    }
+
+    /// The same file, with each line marked as the sub-agent's.
+    pub fn of_subagent(&self, id: &str) -> Self {
+        Self { log: self.log.clone(), subagent: Some(id.into()) }
+    }
+
+    pub fn note(&self, fact: Fact<'_>) {
+        let Some(log) = &self.log else { return };
+        let mut waiting = log.waiting.lock();
+        json::write(&mut waiting.lines, &TraceEntry { time: now(), subagent: self.subagent.as_deref(), fact });
+        waiting.lines.push(b'\n');
+        if !std::mem::replace(&mut waiting.has_timer, true) {
+            let log = Arc::downgrade(log);
+            tokio::spawn(async move {
+                tokio::time::sleep(WRITE_AFTER).await;
+                if let Some(log) = log.upgrade() {
+                    log.waiting.lock().has_timer = false;
+                    log.write().await;
+                }
+            });
+        }
+    }
+
+    pub async fn flush(&self) {
+        if let Some(log) = &self.log {
+            log.write().await;
+        }
+    }
+
+    /// `events`, with the facts among them noted as they pass.
+    pub fn watch(&self, events: Events) -> Events {
+        match self.log {
+            Some(_) => Arc::new(Watched { trace: self.clone(), events, running: Mutex::default() }),
+            None => events,
+        }
+    }
+}
+
+impl Log {
+    async fn write(&self) {
+        let _turn = self.writing.lock().await;
+        let (path, lines) = (self.path.clone(), std::mem::take(&mut self.waiting.lock().lines));
+        if !lines.is_empty() {
+            _ = tokio::task::spawn_blocking(move || append(&path, &lines)).await;
+        }
+    }
+}
+
+fn append(path: &Path, lines: &[u8]) -> io::Result<()> {
+    let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+    let open = || File::options().append(true).create(true).mode(0o600).custom_flags(flags).open(path);
+    open().or_else(|_| path.parent().map_or(Ok(()), create_private_dir).and_then(|()| open()))?.write_all(lines)
+}
+
+struct Watched {
+    trace: Trace,
+    events: Events,
+    /// The tool calls that have started and not ended.
+    running: Mutex<Vec<(String, Stopwatch)>>,
+}
+
+impl Watched {
+    fn stop(&self, id: &str) -> Option<Span> {
+        let mut running = self.running.lock();
+        let at = running.iter().position(|(open, _)| open == id)?;
+        Some(running.remove(at).1.stop())
+    }
+
+    fn fact<'a>(&self, event: &RunEvent<'a>) -> Option<Fact<'a>> {
+        Some(match *event {
+            RunEvent::ToolExecutionStart { tool_call_id, tool_name, args } => {
+                self.running.lock().push((tool_call_id.into(), Stopwatch::start()));
+                let (tool_call_id, tool_name) = (label(tool_call_id), label(tool_name));
+                Fact::ToolCall { tool_call_id, tool_name, argument_bytes: json::size(args) }
+            }
+            RunEvent::ToolExecutionEnd { tool_call_id, tool_name, result, is_error } => Fact::ToolResult {
+                tool_call_id: label(tool_call_id),
+                tool_name: label(tool_name),
+                span: self.stop(tool_call_id)?,
+                result_bytes: result.content.iter().map(size).sum(),
+                is_error,
+            },
+            RunEvent::ApprovalResolved { result } => Fact::Approval {
+                tool_call_id: label(&result.request.tool_call_id),
+                tool_name: label(&result.request.tool_name),
+                outcome: result.outcome,
+            },
+            RunEvent::Retry { attempt, delay_ms, error, .. } => Fact::Retry { attempt, delay_ms, error: error.into() },
+            RunEvent::Compaction { compaction } => Fact::Compaction {
+                first_kept_message_index: compaction.first_kept_message_index,
+                summary_bytes: compaction.summary.len(),
+            },
+            _ => return None,
+        })
+    }
+}
+
+fn size(block: &Block) -> usize {
+    match block {
+        Block::Image { data, .. } => data.len(),
+        _ => block.as_text().map_or(0, str::len),
+    }
+}
+
+#[async_trait]
+impl Sink for Watched {
+    fn emit(&self, event: Event<'_>) {
+        if let Event::Run(event) = &event
+            && let Some(fact) = self.fact(event)
+        {
+            self.trace.note(fact);
+        }
+        self.events.emit(event);
+    }
+
+    fn delta(&self, index: usize, text: &str) {
+        self.events.delta(index, text);
+    }
+
+    async fn flush(&self) {
+        self.events.flush().await;
+    }
+
+    async fn caught_up(&self) {
+        self.events.caught_up().await;
+    }
+}

@@ -1,0 +1,70 @@
+//! `remember`: adds a line to the project's memory, which later sessions have in their system prompt.
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{
+    Arguments, Tool,
+    file::{self, Change},
+    spec, typed,
+};
+use crate::{
+    error::{Error, Result},
+    event::ToolOutput,
+    message::ToolSpec,
+    permission::Call,
+};
+
+/// Relative to the workspace.
+pub const MEMORY_FILE: &str = ".loop/memory.md";
+const MAX_NOTE_BYTES: usize = 4 << 10;
+/// Every request of every later session pays for all of it.
+const MAX_MEMORY_BYTES: usize = 64 << 10;
+
+pub struct Remember;
+
+#[derive(Deserialize)]
+struct Input {
+    note: String,
+}
+
+#[async_trait]
+impl Tool for Remember {
+    fn spec(&self) -> ToolSpec {
+        let description = "Save a lasting preference or correction from the user, for later sessions in this project.";
+        spec("remember", description, json!({ "note": { "type": "string" } }), &["note"])
+    }
+
+    fn read_only(&self) -> bool {
+        false
+    }
+
+    async fn execute(&self, arguments: Arguments, call: &Call) -> Result<ToolOutput> {
+        let Input { note } = typed(arguments)?;
+        if !(1..=MAX_NOTE_BYTES).contains(&note.trim().len()) {
+            return Err(Error::tool(format!("A note must have 1 to {MAX_NOTE_BYTES} bytes.")));
+        }
+        let append = Change::Append(Box::new(move |old| addition(old.unwrap_or_default(), note.trim())));
+        file::change(call, MEMORY_FILE, None, append).await?;
+        Ok(ToolOutput::text(format!("Saved in {MEMORY_FILE}.")))
+    }
+}
+
+/// `note` as one more item of the list in `old`, with its line ends. Empty if the list has it.
+fn addition(old: &[u8], note: &str) -> Result<Vec<u8>> {
+    if encoding_rs::Encoding::for_bom(old).is_some_and(|(encoding, _)| encoding != encoding_rs::UTF_8) {
+        return Err(Error::tool(format!("{MEMORY_FILE} is in UTF-16. Ask the user to save it as UTF-8.")));
+    }
+    let text = crate::text::decode(old);
+    let end = if text.contains("\r\n") { "\r\n" } else { "\n" };
+    let item = format!("- {}{end}", note.lines().collect::<Vec<_>>().join(&format!("{end}  ")));
+    if format!("\n{text}{end}").contains(&format!("\n{item}")) {
+        return Ok(Vec::new());
+    }
+    if old.len() + item.len() > MAX_MEMORY_BYTES {
+        return Err(Error::tool(format!("{MEMORY_FILE} is full, at 64 KiB. Remove the notes that no longer matter.")));
+    }
+    let gap = if text.is_empty() || text.ends_with('\n') { "" } else { end };
+    Ok(format!("{gap}{item}").into_bytes())
+}
