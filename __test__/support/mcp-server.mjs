@@ -2,7 +2,7 @@
 // is its options as JSON. Every tool does what its arguments say.
 
 import { spawn } from "node:child_process";
-import { appendFileSync, existsSync, writeSync } from "node:fs";
+import { appendFileSync, existsSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
@@ -73,15 +73,16 @@ if (process.argv[1] === fileURLToPath(import.meta.url)) {
     setTimeout(() => {}, 60_000);
     pids.push(spawn("sleep", ["60"], { detached: process.platform === "linux", stdio: "ignore" }).pid);
   }
-  log({ pids, argv: process.argv.slice(3) });
+  log({ pids });
   const answer = responder(options);
   const lines = createInterface({ input: process.stdin });
   lines.on("close", () => log({ method: "end of input" }));
   lines.on("line", (line) => {
     if (options.noisy) {
       console.log('Welcome!\r\n\n{"level":"info"}\n[1]');
+      process.stdout.write("No line end...");
       // Blocks, as most servers would, unless someone reads it.
-      for (let at = 0; at < 256; at++) writeSync(2, "log ".repeat(1024));
+      process.stderr.write("log ".repeat(1 << 18));
     }
     log(JSON.parse(line));
     answer(JSON.parse(line), (message) => console.log(JSON.stringify(message)));

@@ -9,17 +9,19 @@ use std::{
     time::Duration,
 };
 
+use futures_util::{FutureExt, future::BoxFuture};
 use rmcp::{
-    ClientHandler, ErrorData, Peer, RoleClient, ServiceError,
+    Peer, RoleClient, ServiceError,
     model::{
         CallToolRequest, CallToolRequestParams, CancelledNotificationParam, ClientCapabilities, ClientConfig,
-        ClientRequest, Implementation, ListToolsRequest, PaginatedRequestParams, ProtocolVersion, RequestId,
-        ServerResult, SubscriptionFilter,
+        ClientJsonRpcMessage, ClientRequest, Implementation, ListToolsRequest, PaginatedRequestParams, ProtocolVersion,
+        RequestId, ServerJsonRpcMessage, ServerNotification, ServerResult, SubscriptionFilter,
     },
     service::{
-        ClientInitializeError, ClientLifecycleMode, NotificationContext, PeerRequestOptions, RunningService,
-        serve_client_with_lifecycle,
+        ClientInitializeError, ClientLifecycleMode, PeerRequestOptions, RunningService,
+        RunningServiceCancellationToken, serve_client_with_lifecycle,
     },
+    transport::Transport,
 };
 use serde_json::Value;
 use tokio::time::timeout;
@@ -42,7 +44,7 @@ const GOODBYE: Duration = Duration::from_millis(500);
 pub struct Connection {
     child: Option<Child>,
     /// The task that waits for the service to end, and the means to end it.
-    service: Option<(AbortOnDropHandle<()>, rmcp::service::RunningServiceCancellationToken)>,
+    service: Option<(AbortOnDropHandle<()>, RunningServiceCancellationToken)>,
     listener: Option<AbortOnDropHandle<()>>,
     /// Fires when the server has hung up.
     pub ended: CancellationToken,
@@ -52,31 +54,49 @@ pub struct Connection {
 #[derive(Clone)]
 pub struct Link(Peer<RoleClient>);
 
-/// Notes that the server's tools have changed.
-#[derive(Clone)]
-struct Handler(Arc<AtomicBool>);
+type Greeted = Result<RunningService<RoleClient, ClientConfig>, ClientInitializeError>;
 
-type Service = RunningService<RoleClient, Handler>;
+/// Sets a flag when the server says that its tools have changed. The library's own handlers run in tasks of their
+/// own, and so may come after the result of the call that made the change.
+struct Watched<T>(T, Arc<AtomicBool>);
 
-impl ClientHandler for Handler {
-    fn get_info(&self) -> ClientConfig {
-        let us = Implementation::new("loop-sdk", env!("CARGO_PKG_VERSION"));
-        ClientConfig::new(ClientCapabilities::default(), us)
-            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
+impl<T: Transport<RoleClient>> Transport<RoleClient> for Watched<T> {
+    type Error = T::Error;
+
+    fn send(&mut self, message: ClientJsonRpcMessage) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
+        self.0.send(message)
     }
 
-    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
-        self.0.store(true, Ordering::Relaxed);
+    async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
+        let message = self.0.receive().await?;
+        if let ServerJsonRpcMessage::Notification(said) = &message
+            && matches!(said.notification, ServerNotification::ToolListChangedNotification(_))
+        {
+            self.1.store(true, Ordering::Relaxed);
+        }
+        Some(message)
+    }
+
+    async fn close(&mut self) -> Result<(), T::Error> {
+        self.0.close().await
+    }
+}
+
+impl<T: Transport<RoleClient> + 'static> Watched<T> {
+    fn greet(self, mode: ClientLifecycleMode) -> BoxFuture<'static, Greeted> {
+        let us = Implementation::new("loop-sdk", env!("CARGO_PKG_VERSION"));
+        let config = ClientConfig::new(ClientCapabilities::default(), us);
+        let config = config.with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
+        serve_client_with_lifecycle(config, self, mode).boxed()
     }
 }
 
 impl Connection {
     /// `stale` is set whenever the server says that its tools have changed.
     pub async fn open(&mut self, route: &Route, stale: &Arc<AtomicBool>) -> Result<Link> {
-        let handler = Handler(stale.clone());
         // Most servers take `initialize`, and some of those hang or exit on anything else. Revisions from 2026 on
         // have no handshake, and a server that speaks only those refuses it.
-        let service = match self.greet(route, &handler, ClientLifecycleMode::Initialize).await? {
+        let service = match self.greet(route, stale.clone(), ClientLifecycleMode::Initialize).await? {
             Ok(service) => service,
             Err(first) => {
                 let failed = Error::tool(failure::of_start(&first));
@@ -84,8 +104,8 @@ impl Connection {
                     return Err(failed);
                 }
                 let discover = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] };
-                let service = self.greet(route, &handler, discover).await?.map_err(|_| failed)?;
-                self.listener = Some(AbortOnDropHandle::new(tokio::spawn(listen(service.peer().clone(), handler))));
+                let service = self.greet(route, stale.clone(), discover).await?.map_err(|_| failed)?;
+                self.listener = Some(AbortOnDropHandle::new(tokio::spawn(listen(service.peer().clone()))));
                 service
             }
         };
@@ -99,25 +119,20 @@ impl Connection {
         Ok(link)
     }
 
-    async fn greet(
-        &mut self,
-        route: &Route,
-        handler: &Handler,
-        mode: ClientLifecycleMode,
-    ) -> Result<Result<Service, ClientInitializeError>> {
-        let handler = handler.clone();
-        Ok(match route {
+    async fn greet(&mut self, route: &Route, stale: Arc<AtomicBool>, mode: ClientLifecycleMode) -> Result<Greeted> {
+        let greeting = match route {
             Route::Stdio(command) => {
                 if let Some(earlier) = self.child.take() {
                     earlier.end().await;
                 }
                 let (child, transport) = command.spawn().await?;
                 self.child = Some(child);
-                serve_client_with_lifecycle(handler, transport, mode).await
+                Watched(transport, stale).greet(mode)
             }
-            Route::Http(remote) => serve_client_with_lifecycle(handler, remote.streamable().await?, mode).await,
-            Route::Sse(remote) => serve_client_with_lifecycle(handler, remote.event_stream().await?, mode).await,
-        })
+            Route::Http(remote) => Watched(remote.streamable(stale.clone()).await?, stale).greet(mode),
+            Route::Sse(remote) => Watched(remote.event_stream().await?, stale).greet(mode),
+        };
+        Ok(greeting.await)
     }
 
     /// Gives what [`Child::end`] gives.
@@ -135,11 +150,9 @@ impl Connection {
 }
 
 /// Without a handshake, a server tells of changes only to those who ask.
-async fn listen(peer: Peer<RoleClient>, Handler(stale): Handler) {
+async fn listen(peer: Peer<RoleClient>) {
     let Ok(mut changes) = peer.listen(SubscriptionFilter::builder().tools_list_changed().build()).await else { return };
-    while let Ok(Some(_)) = changes.next().await {
-        stale.store(true, Ordering::Relaxed);
-    }
+    while let Ok(Some(_)) = changes.next().await {}
 }
 
 impl Link {
@@ -165,18 +178,10 @@ impl Link {
         }
     }
 
-    pub async fn call(&self, tool: &str, arguments: &Arguments, patience: Duration) -> Result<Value, ServiceError> {
-        let request =
-            CallToolRequest::new(CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments.clone()));
+    pub async fn call(&self, tool: &str, arguments: Arguments, patience: Duration) -> Result<Value, ServiceError> {
+        let request = CallToolRequest::new(CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments));
         let options = PeerRequestOptions::with_timeout(patience).reset_timeout_on_progress();
         self.request(request.into(), options.with_max_total_timeout(LONGEST_CALL.max(patience))).await
-    }
-
-    /// Whether a harmless request gets the same `error`, which therefore didn't come from a tool.
-    pub async fn refuses_all_with(&self, error: &ErrorData) -> bool {
-        let request = ListToolsRequest::with_param(PaginatedRequestParams::default());
-        let answer = self.request(request.into(), PeerRequestOptions::with_timeout(PAGE_TIMEOUT)).await;
-        matches!(answer, Err(ServiceError::McpError(again)) if again == *error)
     }
 
     /// Gives plain JSON, so that one odd tool or block doesn't cost the others. If dropped, it tells the server.

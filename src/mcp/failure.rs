@@ -6,7 +6,7 @@ use super::http::HttpError;
 use crate::{provider::http::root_cause, tool::limit};
 
 pub const CLOSED: &str = "The connection closed.";
-const TOO_LARGE: &str = "The answer is over the limit of 16 MiB. Ask for less at a time.";
+pub const TOO_LARGE: &str = "The answer is over the limit of 16 MiB. Ask for less at a time.";
 
 pub fn of_start(error: &ClientInitializeError) -> String {
     match error {
@@ -33,13 +33,17 @@ fn of_transport(error: &DynamicTransportError) -> String {
 }
 
 pub fn of_http(error: &HttpError) -> String {
-    let refused = |status| format!("It answered HTTP {status}. Check the credentials in its headers.");
     match error {
         HttpError::Client(error) => sentence("It can't be reached", &root_cause(error)),
-        HttpError::AuthRequired(_) => refused(401),
-        HttpError::InsufficientScope(_) => refused(403),
-        HttpError::HttpStatus(error) if matches!(error.status, 401 | 403) => refused(error.status),
-        HttpError::HttpStatus(error) => format!("It answered HTTP {}.", error.status),
+        HttpError::HttpStatus(error) => {
+            let advice = match error.status {
+                401 | 403 => " Check the credentials in its headers.",
+                404 | 405 => " Check its url, and whether its type is \"http\" or \"sse\".",
+                _ => "",
+            };
+            format!("It answered HTTP {}.{advice}", error.status)
+        }
+        HttpError::UnexpectedContentType(Some(kind)) => sentence("It answered with a type that is not MCP's", kind),
         HttpError::ResponseBodyTooLarge { .. } => TOO_LARGE.into(),
         other => sentence("The request failed", &root_cause(other)),
     }

@@ -34,6 +34,9 @@ use crate::{
     event::McpServerStatus,
 };
 
+/// The library's limit on a line, which holds for every transport.
+const MAX_MESSAGE_BYTES: usize = rmcp::transport::async_rw::DEFAULT_MAX_LINE_LENGTH;
+
 pub struct Manager {
     servers: Vec<Arc<Server>>,
     stop: CancellationToken,

@@ -1,9 +1,9 @@
 //! Makes a server's schema one that every provider takes: valid JSON Schema 2020-12, a plain object at the root,
 //! `items` on every array, and parameters with simple names.
 //!
-//! Mending only ever loosens a schema. The server still judges the arguments by its own.
+//! What can't be mended is left out. The server still judges the arguments by its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use serde_json::{Map, Value, json};
 
@@ -24,17 +24,17 @@ pub struct Mended {
 pub fn mend(schema: Value) -> Mended {
     let mut root = flatten(&schema);
     let renamed = rename(&mut root);
-    let root = Value::Object(root);
+    let mut parameters = Value::Object(root);
     // Compiling keyword by keyword is slow, and is needed only once the whole has failed.
-    let attempt = |doubting| {
-        let mut mended = root.clone();
-        Walk { root: &root, doubting }.schema(&mut mended);
-        Schema::compile(&mended).is_ok().then_some(mended)
-    };
-    let parameters = attempt(false).or_else(|| attempt(true)).unwrap_or_else(|| {
-        let names = root["properties"].as_object().into_iter().flat_map(Map::keys);
-        json!({ "type": "object", "properties": Object::from_iter(names.map(|name| (name.clone(), json!({})))) })
+    let compiles = [false, true].into_iter().any(|doubting| {
+        Walk { root: &parameters.clone(), doubting }.schema(&mut parameters);
+        Schema::compile(&parameters).is_ok()
     });
+    if !compiles {
+        let names = parameters["properties"].as_object().into_iter().flat_map(Map::keys);
+        let properties = Object::from_iter(names.map(|name| (name.clone(), json!({}))));
+        parameters = json!({ "type": "object", "properties": properties });
+    }
     Mended { parameters, renamed }
 }
 
@@ -47,8 +47,8 @@ fn target<'a>(root: &'a Value, reference: &Value) -> Option<&'a Value> {
 fn flatten(schema: &Value) -> Object {
     let mut root = schema.as_object().cloned().unwrap_or_default();
     let (mut forms, mut required) = (Vec::<(&String, Vec<&Value>)>::new(), Vec::new());
-    let (mut places, mut visited) = (BTreeMap::new(), std::collections::HashSet::new());
-    let mut parts = std::collections::VecDeque::from([(schema, true)]);
+    let (mut places, mut visited) = (BTreeMap::new(), HashSet::new());
+    let mut parts = VecDeque::from([(schema, true)]);
     while let Some((part, binding)) = parts.pop_front() {
         if !visited.insert(std::ptr::from_ref(part)) {
             continue;
@@ -122,6 +122,12 @@ impl Walk<'_> {
             let tuple = keywords.insert("items".into(), json!({}));
             keywords.extend(tuple.map(|tuple| ("prefixItems".into(), tuple)));
         }
+        // Loosened branches may overlap, and a value that fits two must still pass.
+        if !keywords.contains_key("anyOf")
+            && let Some(branches) = keywords.shift_remove("oneOf")
+        {
+            keywords.insert("anyOf".into(), branches);
+        }
         // OpenAPI's way to allow null.
         if keywords.shift_remove("nullable") == Some(true.into())
             && let Some(kind @ Value::String(_)) = keywords.get_mut("type")
@@ -156,7 +162,7 @@ impl Walk<'_> {
             }
             ("items", _) => false,
             ("required", Value::Array(names)) => {
-                let mut seen = std::collections::HashSet::new();
+                let mut seen = HashSet::new();
                 names.retain(|name| name.is_string() && seen.insert(name.clone()));
                 true
             }

@@ -19,10 +19,10 @@ use tokio::{
     sync::watch,
     time::{Instant, timeout, timeout_at},
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
-    config::{Plan, Route},
+    config::Plan,
     connection::{Connection, Link},
     failure,
     name::Names,
@@ -45,6 +45,7 @@ pub struct Server {
     names: Mutex<Names>,
     state: watch::Sender<State>,
     stale: Arc<AtomicBool>,
+    calls: TaskTracker,
 }
 
 struct State {
@@ -80,7 +81,13 @@ impl Server {
     pub fn new(plan: Plan, names: Names) -> Self {
         let awaited_until = Instant::now() + plan.wait;
         let state = State { phase: Phase::Connecting, attempt: 0, awaited_until, tools: Offer::default(), error: None };
-        Self { plan, names: Mutex::new(names), state: watch::Sender::new(state), stale: Arc::default() }
+        Self {
+            plan,
+            names: Mutex::new(names),
+            state: watch::Sender::new(state),
+            stale: Arc::default(),
+            calls: TaskTracker::new(),
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -122,22 +129,12 @@ impl Server {
     }
 
     /// A call that got no answer is never sent again, because it may have had its effect.
-    pub async fn call(&self, tool: &str, arguments: &Arguments) -> Result<Value> {
+    pub async fn call(&self, tool: &str, arguments: Arguments) -> Result<Value> {
         let failed = |why: &str| Error::tool(format!("The call to the MCP server {:?} failed. {why}", self.name()));
         // The reason may quote the server's log, which is for the host alone.
-        let unavailable = || failed("The server is not available, so nothing was done.");
-        let (link, attempt) = self.link().await.ok_or_else(unavailable)?;
-        let mut outcome = link.call(tool, arguments, self.plan.timeout).await;
-        // A server that has forgotten the session should answer 404, which the transport mends. Many say so in
-        // their own words.
-        if let (Route::Http(_), Err(ServiceError::McpError(error))) = (&self.plan.route, &outcome)
-            && link.refuses_all_with(error).await
-        {
-            let current = |state: &State| state.attempt == attempt && !matches!(state.phase, Phase::Closed);
-            self.change(current, |state| state.connect(self.plan.wait));
-            outcome = self.link().await.ok_or_else(unavailable)?.0.call(tool, arguments, self.plan.timeout).await;
-        }
-        outcome.map_err(|error| {
+        let link = self.link().await.ok_or_else(|| failed("The server is not available, so nothing was done."))?;
+        let _running = self.calls.token();
+        link.call(tool, arguments, self.plan.timeout).await.map_err(|error| {
             // Listing shows whether the tool is gone, or the server is.
             if !matches!(error, ServiceError::Timeout { .. }) {
                 self.stale.store(true, Ordering::Relaxed);
@@ -147,8 +144,8 @@ impl Server {
         })
     }
 
-    /// The connection, made anew if it was lost, and the number of its attempt.
-    async fn link(&self) -> Option<(Link, u64)> {
+    /// The connection, made anew if it was lost.
+    async fn link(&self) -> Option<Link> {
         let connected = async {
             let tried = |state: &State| !matches!(state.phase, Phase::Connecting);
             self.until(tried).await;
@@ -156,9 +153,8 @@ impl Server {
             self.until(tried).await;
         };
         _ = timeout(self.plan.timeout, connected).await;
-        let state = self.state.borrow();
-        match &state.phase {
-            Phase::Connected(link) | Phase::Listing(link) => Some((link.clone(), state.attempt)),
+        match &self.state.borrow().phase {
+            Phase::Connected(link) | Phase::Listing(link) => Some(link.clone()),
             _ => None,
         }
     }
@@ -192,7 +188,9 @@ impl Server {
             };
             let current = |state: &State| state.attempt == attempt;
             // Calls that come while the old process is ended wait, and don't go down its dead connection.
-            self.change(current, |state| state.phase = Phase::Connecting);
+            self.change(current, |state| {
+                state.phase = if stop.is_cancelled() { Phase::Closed } else { Phase::Connecting }
+            });
             let account = connection.end().await;
             if let Some(error) = failure {
                 let error = Some(format!("{error}{account}"));
@@ -209,9 +207,19 @@ impl Server {
         let link = timeout(CONNECT_TIMEOUT, connection.open(&self.plan.route, &self.stale)).await.map_err(late)??;
         loop {
             self.stale.store(false, Ordering::Relaxed);
-            let listed = timeout(CONNECT_TIMEOUT, link.tools()).await.map_err(late)??;
+            let listed = timeout(CONNECT_TIMEOUT, link.tools()).await.map_err(late).flatten();
             let (server, known) = (self.clone(), self.state.borrow().tools.clone());
-            let tools = blocking(move || Ok(tool::offer(&server, &mut server.names.lock(), listed, known))).await?;
+            let tools = match listed {
+                Ok(listed) => {
+                    blocking(move || Ok(tool::offer(&server, &mut server.names.lock(), listed, known))).await?
+                }
+                // The server may just be busy, and ending the connection would end its calls.
+                Err(_) if !self.calls.is_empty() => {
+                    self.stale.store(true, Ordering::Relaxed);
+                    known
+                }
+                Err(error) => return Err(error),
+            };
             self.change(
                 |state| state.attempt == attempt,
                 |state| (state.phase, state.tools, state.error) = (Phase::Connected(link.clone()), tools, None),

@@ -9,14 +9,25 @@ use std::{
     time::Duration,
 };
 
-use rmcp::{RoleClient, transport::async_rw::AsyncRwTransport};
+use bytes::Bytes;
+use futures_util::stream;
+use rmcp::{
+    RoleClient,
+    transport::{Transport, async_rw::AsyncRwTransport},
+};
 use rustix::process::Signal;
-use tokio::{io::AsyncReadExt, net::unix::pipe, time::timeout};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader},
+    net::unix::pipe,
+    time::timeout,
+};
+use tokio_util::{io::StreamReader, task::AbortOnDropHandle};
 
+use super::MAX_MESSAGE_BYTES;
 use crate::{
     env::Env,
     error::{Error, Result, describe},
+    json,
     permission::base_variables,
     sandbox::{Launcher, Process, Program, Stdio, which},
     task::blocking,
@@ -47,14 +58,14 @@ impl Command {
         Self { program: host.expand(program), args, variables, cwd }
     }
 
-    pub async fn spawn(&self) -> Result<(Child, AsyncRwTransport<RoleClient, pipe::Receiver, pipe::Sender>)> {
+    pub async fn spawn(&self) -> Result<(Child, impl Transport<RoleClient> + use<>)> {
         let command = self.clone();
         let (program, launcher) = blocking(move || Ok((command.locate()?, Launcher::unconfined()?))).await?;
         let connect = || {
             let ((input, to_input), (from_output, output)) = (io::pipe()?, io::pipe()?);
             let (from_errors, errors) = io::pipe()?;
             let stdio = Stdio { input: Some(input.into()), output: output.into(), errors: Some(errors.into()) };
-            let from_output = pipe::Receiver::from_owned_fd(from_output.into())?;
+            let from_output = messages(pipe::Receiver::from_owned_fd(from_output.into())?);
             let transport = AsyncRwTransport::new(from_output, pipe::Sender::from_owned_fd(to_input.into())?);
             Ok((stdio, transport, pipe::Receiver::from_owned_fd(from_errors.into())?))
         };
@@ -110,6 +121,28 @@ impl Child {
         }
         account
     }
+}
+
+/// The server's output as the library can take it. Left alone, it would drop an answer that has half a character in
+/// it, and answer a line of a JSON log with an error, which the server may log in turn.
+fn messages(output: pipe::Receiver) -> impl AsyncRead + Send + Unpin {
+    let lines =
+        stream::try_unfold((BufReader::with_capacity(1 << 16, output), false), async |(mut output, was_cut)| {
+            let mut line = Vec::new();
+            if (&mut output).take(MAX_MESSAGE_BYTES as u64).read_until(b'\n', &mut line).await? == 0 {
+                return io::Result::Ok(None);
+            }
+            // The library finds out which call an overlong line answers, and fails that one.
+            let is_cut = !line.ends_with(b"\n");
+            if !is_cut && !was_cut {
+                let text = String::from_utf8_lossy(&line);
+                let message = text.find('{').map(|start| &text[start..]);
+                let message = message.filter(|message| message.contains("\"jsonrpc\"")).unwrap_or("\n");
+                line = json::mend_surrogates(message).into_owned().into_bytes();
+            }
+            Ok(Some((Bytes::from(line), (output, is_cut))))
+        });
+    StreamReader::new(Box::pin(lines))
 }
 
 /// Reads to the end, because a server blocks once a pipe that nobody reads is full.

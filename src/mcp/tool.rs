@@ -115,7 +115,7 @@ impl Tool for McpTool {
             let (server, tool) = (server.name().to_owned(), self.name.clone());
             call.approve(Operation::McpTool { server, tool, arguments: arguments.clone() }, reason).await?;
         }
-        let result = cancellable(&call.cancel, server.call(&self.name, &arguments)).await?;
+        let result = cancellable(&call.cancel, server.call(&self.name, arguments)).await?;
         blocking(move || content::output(&result)).await
     }
 }
