@@ -1,8 +1,9 @@
-import { existsSync, lstatSync, readdirSync, readFileSync, statSync, truncateSync } from "node:fs";
+import { chmodSync, existsSync, lstatSync, readdirSync, readFileSync, statSync, truncateSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { swap, utf16, workbench } from "./support/files";
+import { scratch, startScript } from "./support/scratch";
 
 describe("write", () => {
   test("makes folders, and replaces a file whole", async () => {
@@ -46,11 +47,17 @@ describe("write", () => {
     expect(readdirSync(cwd)).toEqual(["folder", "pipe"]);
   });
 
-  test.skipIf(process.getuid() === 0)("leaves a read-only file alone", async () => {
-    const { error, read, sh } = await workbench({ "work/a": "old" });
-    sh("chmod 444 a");
-    expect(await error("write", { path: "a", content: "new" })).toContain("Permission denied");
-    expect(read("a")).toBe("old");
+  test("leaves a read-only file alone", async () => {
+    const cwd = scratch({ a: "old" });
+    chmodSync(cwd, 0o777);
+    chmodSync(join(cwd, "a"), 0o444);
+    const { stdout } = await startScript(`
+      import { createWriteTool } from "loop-sdk";
+      if (process.getuid() === 0) process.setuid(65534);
+      const write = createWriteTool(${JSON.stringify(cwd)}, { permissionPreset: "workspace-write" });
+      for (const path of ["a", "b"]) await write.execute({ path, content: "new" }).catch(({ code }) => console.log(code));
+    `).done;
+    expect([stdout, readFileSync(join(cwd, "a"), "utf8"), readdirSync(cwd)]).toEqual(["IO_ERROR\n", "old", ["a", "b"]]);
   });
 });
 
