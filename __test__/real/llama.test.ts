@@ -7,8 +7,8 @@ import { ANTHROPIC, APIS, CHAT, providerAt, RESPONSES } from "../support/server"
 const QUESTION = "Read the file notes.txt and tell me the secret word.";
 const filler = (words) => "The quick brown fox jumps over the lazy dog again. ".repeat(words / 10);
 
-// The server's window is 2,048 tokens. Loop is told of a larger one, so only the server can find the overflow.
-const on = (api) => providerAt(inject("baseUrl"), api, { model: { contextWindow: 32_000, maxTokens: 100 } });
+// The server's window is 1,024 tokens. Loop is told of a larger one, so only the server can find the overflow.
+const on = (api) => providerAt(inject("baseUrl"), api, { model: { contextWindow: 32_000, maxTokens: 300 } });
 
 function open(api, options = {}) {
   const cwd = scratch({ "notes.txt": "secret word: walrus\n" });
@@ -45,7 +45,7 @@ describe.each(APIS)("%s", (api) => {
   test("the server's overflow is met by compacting and asking again", async () => {
     const session = await open(api, { tools: [], maxTokens: 16 });
     const events = eventsOf(session);
-    for (const turn of [1, 2, 3]) await session.prompt(`${filler(650)}That was part ${turn}. Say OK.`);
+    for (const animal of ["fox", "dog"]) await session.prompt(`${filler(500)}What does the ${animal} do?`);
     expect(events.filter(({ type }) => type === "compaction")).toHaveLength(1);
     expect(events.find(({ type }) => type === "retry").cause).toContain("exceeds the available context size");
     expect(session.state.outcome).toBe("success");
@@ -53,7 +53,7 @@ describe.each(APIS)("%s", (api) => {
 
   test("a prompt that can never fit fails with the server's words", async () => {
     const error = await failureOf((await open(api, { tools: [] })).prompt(filler(3000)));
-    expect(error).toMatchObject({ code: "CONTEXT_BUDGET_EXCEEDED", message: expect.stringContaining("2048 tokens") });
+    expect(error).toMatchObject({ code: "CONTEXT_BUDGET_EXCEEDED", message: expect.stringContaining("1024 tokens") });
   });
 });
 

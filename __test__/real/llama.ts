@@ -20,7 +20,7 @@ export default async function start({ provide }) {
   const { server, model, template } = setUp();
   const port = await freePort();
   // One thread, since llama.cpp's threads spin and crawl on a machine that has other work.
-  const options = `--host 127.0.0.1 --port ${port} -c 2048 -np 1 -t 1 --jinja --offline --no-ui`.split(" ");
+  const options = `--host 127.0.0.1 --port ${port} -c 1024 -np 1 -t 1 --temp 0 --jinja --offline --no-ui`.split(" ");
   const child = spawn(server, ["-m", model, "--chat-template-file", template, ...options]);
   const stop = () => void child.kill("SIGKILL");
   process.on("exit", stop);
