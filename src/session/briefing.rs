@@ -17,6 +17,7 @@ use crate::{
     tool::CheckedTool,
 };
 
+/// The skills that were found, and the files that were left out.
 #[derive(Default, Serialize, TS)]
 pub struct Briefing {
     pub skills: Vec<Skill>,

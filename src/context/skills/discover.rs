@@ -1,5 +1,5 @@
 //! Where skills are. The project's come first, nearest folder first, and then the user's; of two with one name, the
-//! first is kept. Nothing is cached: checking a cache would take a look at each file, which is most of the cost.
+//! first is kept. Nothing is cached: a scan takes milliseconds, and checking a cache would look at each file too.
 
 use std::{
     collections::HashMap,
@@ -127,7 +127,7 @@ impl Scan<'_, '_> {
         if self.search.known.contains(&text.as_str()) {
             return Ok(());
         }
-        let (fields, body) = source.split(&text)?;
+        let (fields, body) = source.split(path, &text)?;
         let name = fields.line("name").filter(|_| source.has_folder()).unwrap_or_else(|| one_line(name));
         if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
             return Err(format!("Its name must have 1 to {MAX_NAME_BYTES} bytes."));
@@ -146,7 +146,8 @@ impl Scan<'_, '_> {
 }
 
 fn describe(fields: &front_matter::FrontMatter, body: &str) -> String {
-    let first_line = || body.lines().map(|line| one_line(line.trim_start_matches('#'))).find(|line| !line.is_empty());
+    let first_line =
+        || body.lines().map(|line| one_line(line.trim_start_matches(['#', '-']))).find(|line| !line.is_empty());
     let scope = match fields.line("globs") {
         _ if fields.is_set("alwaysApply") => "(Always applies.) ".into(),
         Some(globs) => format!("(For {globs}) "),

@@ -25,6 +25,8 @@ pub fn split(text: &str) -> Result<(FrontMatter, &str), String> {
     if yaml.len() > MAX_BYTES {
         return Err("Its front matter is over the limit of 32 KiB.".into());
     }
+    // Text that is copied from a web page has no-break spaces, which YAML takes for letters.
+    let yaml = &yaml.replace('\u{a0}', " ");
     let fields = match parse(yaml).or_else(|error| parse(&quote_loose_values(yaml)).map_err(|_| error)) {
         Ok(Value::Object(fields)) => fields,
         Ok(Value::Null) => Map::new(),

@@ -7,7 +7,10 @@ mod discover;
 mod front_matter;
 mod tool;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 use ts_rs::TS;
@@ -61,12 +64,10 @@ impl Source {
         matches!(self, Self::AgentsSkill | Self::ClaudeSkill)
     }
 
-    fn split(self, text: &str) -> Result<(FrontMatter, &str), String> {
-        match self {
-            // In plain Markdown, a first line of dashes is a rule.
-            Self::ClaudeMemory | Self::AgentsMd => Ok((FrontMatter::default(), text)),
-            _ => front_matter::split(text),
-        }
+    fn split<'a>(self, path: &Path, text: &'a str) -> Result<(FrontMatter, &'a str), String> {
+        // In the other files, a first line of dashes is part of the text.
+        let has_front_matter = self.has_folder() || (self == Self::CursorRule && path.extension().is_some());
+        if has_front_matter { front_matter::split(text) } else { Ok((FrontMatter::default(), text)) }
     }
 }
 
@@ -88,7 +89,7 @@ impl Skill {
             let Some(text) = loader.text(path, skill.owner)? else {
                 return Err(failed(loader.skipped().first().map_or("It is gone or empty.", |it| &it.reason)));
             };
-            let (_, body) = source.split(&text).map_err(|reason| failed(&reason))?;
+            let (_, body) = source.split(path, &text).map_err(|reason| failed(&reason))?;
             let base = if source.has_folder() { ". Relative paths start at its folder" } else { "" };
             Ok(format!("Skill {name}, from {}{base}:\n{body}", path.display()))
         })
