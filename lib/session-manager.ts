@@ -3,7 +3,7 @@ import { encode, expectNoMore, expectObject, native, query } from "./boundary";
 import type { Saved } from "./generated/addon";
 import type { Location, Message, Opening, SessionHeader, SessionInfo, Shelf } from "./generated/wire";
 import { operation } from "./port";
-import { getSessionDir } from "./settings";
+import { getAgentDir, getSessionDir } from "./settings";
 
 /** A session file's path, or a conversation's name within its workspace. */
 export type SessionLocation =
@@ -70,7 +70,7 @@ export class SessionManager {
 
   /** Removes a session that is not open for writing. */
   static async delete(location: SessionLocation): Promise<void> {
-    await operation((port) => addon.deleteSession(port, encode(locate(location))));
+    await operation((port) => addon.deleteSession(port, encode(locate(location)), getAgentDir()));
   }
 
   /** The sessions of `cwd`, newest first. One that can't be read is left out. */

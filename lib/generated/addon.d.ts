@@ -101,7 +101,7 @@ export declare function agentDir(place: string): string
 /** The default provider, model and preset, and all presets. */
 export declare function defaults(): string
 
-export declare function deleteSession(port: Port, location: string): number
+export declare function deleteSession(port: Port, location: string, agentDir: string): number
 
 export declare function discoverSkills(port: Port, search: string): number
 

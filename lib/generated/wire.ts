@@ -92,6 +92,9 @@ export type AssistantMessageFields = {
  */
 export type Authentication = "none" | "apiKey";
 
+/**
+ * The skills that were found, and the files that were left out.
+ */
 export type Briefing = { skills: Array<Skill>; skipped: Array<SkippedFile> };
 
 /**

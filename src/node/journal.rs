@@ -10,6 +10,7 @@ use super::{Held, encode, parse, port::Port};
 use crate::{
     error::{Error, Result},
     message::Message,
+    session::Trace,
     settings::{absolute, workspace},
     store::{self, Header, Journal, JsonlLog, JsonlStore, Log, Store},
 };
@@ -167,7 +168,12 @@ pub fn list_sessions(port: &Port, shelf: String) -> napi::Result<u32> {
 }
 
 #[napi(catch_unwind)]
-pub fn delete_session(port: &Port, location: String) -> napi::Result<u32> {
+pub fn delete_session(port: &Port, location: String, agent_dir: String) -> napi::Result<u32> {
     let log = parse::<Location>("argument", &location)?.log()?;
-    port.peer(0).start(async move { store::delete(&*log).await.map(drop) })
+    port.peer(0).start(async move {
+        let id = store::read_header(&*log).await?.id;
+        store::delete(&*log).await?;
+        Trace::delete(&id, agent_dir.as_ref(), log.path()).await;
+        Ok(())
+    })
 }

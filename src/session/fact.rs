@@ -27,6 +27,7 @@ pub struct TraceEntry<'a> {
     pub fact: Fact<'a>,
 }
 
+/// What a line of the trace tells, as a union on `type`.
 #[derive(Serialize, TS)]
 #[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
 #[ts(rename = "TraceFact")]
@@ -115,6 +116,7 @@ pub enum Purpose {
     Title,
 }
 
+/// When something began, and how long it took.
 #[derive(Serialize, TS)]
 #[serde(rename_all = "camelCase")]
 #[ts(rename = "TraceSpan")]

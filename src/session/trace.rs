@@ -5,7 +5,7 @@
 //! file is open only for that write, and a write that fails loses its lines and nothing else.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{self, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
@@ -58,9 +58,14 @@ impl Trace {
         Self { log: path_of(agent_dir, session_id).map(log), subagent: None }
     }
 
-    /// Removes a session's trace, if it has one there.
-    pub fn delete(agent_dir: &Path, session_id: &str) {
-        path_of(agent_dir, session_id).map(fs::remove_file);
+    /// Removes a session's trace from `agent_dir`, and from the agent folder that its `file` lay in.
+    pub async fn delete(session_id: &str, agent_dir: &Path, file: Option<PathBuf>) {
+        let sessions = file.as_deref().and_then(|file| file.ancestors().nth(2)).filter(|it| it.ends_with("sessions"));
+        for folder in [agent_dir].into_iter().chain(sessions.and_then(Path::parent)) {
+            if let Some(path) = path_of(folder, session_id) {
+                _ = tokio::fs::remove_file(path).await;
+            }
+        }
     }
 
     /// The same file, with each line marked as the sub-agent's.

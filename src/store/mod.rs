@@ -25,6 +25,7 @@ pub use self::{
     history::{History, OpenCall, Slot, View},
     journal::Journal,
     jsonl::{JsonlLog, JsonlStore},
+    reader::header as read_header,
 };
 use crate::error::{Code, Error, Result};
 
