@@ -222,6 +222,10 @@ describe("Responses", () => {
     ["no deltas", dropping(/delta$/)],
     ["no items announced", dropping(/added$/)],
     ["no items repeated whole", dropping(/done$/)],
+    [
+      "items announced twice",
+      (events) => events.flatMap((event) => (/added$/.test(event.type) ? [event, event] : event)),
+    ],
     ["only the last event", (events) => events.slice(-1)],
   ])("%s", async (_, change) => {
     expect((await replyTo(RESPONSES, { events: change(eventsFor(RESPONSES, reply)) })).content).toMatchObject([

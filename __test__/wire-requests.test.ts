@@ -5,7 +5,7 @@ import { symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { createModelRuntime, SessionManager } from "loop-sdk";
 import { describe, expect, test } from "vitest";
-import { opened, ROOT, scratch } from "./support/scratch";
+import { failureOf, opened, ROOT, scratch } from "./support/scratch";
 import { ANTHROPIC, APIS, CHAT, chunk, eventsFor, modelServer, RESPONSES } from "./support/server";
 import { echo, echoTool, historyOf, image, PNG, repliesOf, wired } from "./support/wire";
 
@@ -316,5 +316,21 @@ describe("dialects", () => {
     const { session, requests } = await wired(api, host, { temperature: 0.5 });
     expect((await session.prompt("Go.")).text).toBe("ok");
     expect(requests).toHaveLength(4);
+  });
+
+  test("a host that insists on alternating roles gets one user message in a row", async () => {
+    const refusal = { status: 500, body: { error: { message: "Conversation roles must alternate user/assistant" } } };
+    const { session, requests } = await wired(CHAT, [{ status: 400, body: "No." }, refusal, "ok"]);
+    await failureOf(session.prompt("One."));
+    await session.prompt("Two.");
+    expect(historyOf(requests[2])).toEqual([{ role: "user", content: "One.\nTwo." }]);
+  });
+
+  test("an error that only quotes a field leaves it in later requests", async () => {
+    const refusal = { status: 400, body: { error: { message: "Unknown model.", input: { temperature: 0.5 } } } };
+    const { session, requests } = await wired(CHAT, [refusal, refusal, "ok"], { temperature: 0.5 });
+    await failureOf(session.prompt("Go."));
+    await session.resume();
+    expect(requests[2].body.temperature).toBe(0.5);
   });
 });

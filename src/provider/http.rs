@@ -116,14 +116,14 @@ impl Route {
             .map_err(|error| bug(&error.to_string()))?
             .with_root_certificates(roots)
             .with_no_client_auth();
-        tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        // HTTP/2 would put all sessions on one connection, to queue behind the server's limit on streams and share
+        // one slow listener's window.
+        tls.alpn_protocols = vec![b"http/1.1".into()];
         let builder = Client::builder()
             .tls_backend_preconfigured(tls)
             .user_agent(concat!("loop-sdk/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
-            // Without pings, every retry would go down the same dead HTTP/2 connection.
-            .http2_keep_alive_interval(Duration::from_secs(30))
             .no_proxy();
         let Some((variable, address)) = &self.proxy else { return Ok(builder) };
         let is_http = address.split_once("://").is_none_or(|(scheme, _)| matches!(scheme, "http" | "https"));
@@ -149,5 +149,31 @@ impl Roots {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates);
         Ok(roots)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn no_proxy_exempts_the_hosts_that_it_names() {
+        for (no_proxy, direct) in [("other.invalid", false), ("a.invalid, .corp.invalid", true), ("*", true)] {
+            let listen = async || TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let (target, proxy) = (listen().await, listen().await);
+            let address = proxy.local_addr().unwrap().to_string();
+            let env = Env::from_iter([("HTTP_PROXY", address.as_str()), ("NO_PROXY", no_proxy)]);
+            let url = Url::parse("http://model.corp.invalid").unwrap();
+            let builder =
+                builder(&env, &url).await.unwrap().resolve("model.corp.invalid", target.local_addr().unwrap());
+            let went_direct = tokio::select! {
+                _ = target.accept() => true,
+                _ = proxy.accept() => false,
+                outcome = builder.build().unwrap().get(url).send() => panic!("{outcome:?}"),
+            };
+            assert_eq!(went_direct, direct, "{no_proxy}");
+        }
     }
 }

@@ -149,33 +149,40 @@ impl WireClient {
 
     /// A host that refuses an optional field is asked again without it, and not sent it any more.
     async fn send(&mut self, request: &Request) -> Result<Response, Failure> {
+        let original = self.target.dialect.clone();
+        let mut body = self.body(request).await;
         loop {
-            let body = self.body(request).await;
             let failure = match self.endpoint.post(&body).await {
                 Err(failure) if matches!(failure.status, Some(400 | 422 | 500)) => failure,
                 outcome => return outcome,
             };
-            let dialect = self.target.dialect.without_refused(&failure.body);
-            if dialect == self.target.dialect {
-                return Err(failure);
-            }
-            self.target.dialect = dialect;
-            self.history = History::default();
-            if self.body(request).await == body {
+            self.speak(self.target.dialect.without_refused(&failure.body));
+            let refused = std::mem::replace(&mut body, self.body(request).await);
+            if body == refused {
+                // The fault lies elsewhere: an error may quote the whole request, with every field's name.
+                self.speak(original);
                 return Err(failure);
             }
         }
     }
 
+    fn speak(&mut self, dialect: Dialect) {
+        if self.target.dialect != dialect {
+            self.target.dialect = dialect;
+            self.history = History::default();
+        }
+    }
+
     async fn attempt(&mut self, request: &Request, draft: &mut Draft<'_>) -> Result<(), Failure> {
         let mut response = self.send(request).await?;
+        // The headers, like each chunk, lie in the connection's buffer, which it can reuse only once they are dropped.
+        response.headers_mut().clear();
         let mut reader = self.target.reader(request);
         draft.flush().await;
         while reader.progress == Progress::Streaming {
             let broke = |error| Failure::temporary(format!("broke off its reply: {}.", http::root_cause(&error)));
             let Some(chunk) = response.chunk().await.map_err(broke)? else { return reader.finish(draft) };
             reader.feed(&chunk, draft)?;
-            // While this is held, the connection can't reuse its buffer.
             drop(chunk);
             draft.flush().await;
         }

@@ -119,7 +119,13 @@ impl Decoder for Decode {
                 let block = self.streaming(Kind::FunctionCall, &event, draft);
                 draft.settle(block, &event.arguments.string());
             }
-            (b"output_item.added", Some(item), _) if item.kind != Kind::Other => _ = self.begin(item, position, draft),
+            (b"output_item.added", Some(item), _) if item.kind != Kind::Other => {
+                let announced =
+                    |known: &Begun| known.is_named(item.name()) && known.position == position && !known.done;
+                if !self.items.iter().any(announced) {
+                    self.begin(item, position, draft);
+                }
+            }
             (b"output_item.done", Some(item), _) if item.kind != Kind::Other => {
                 let at =
                     self.find(item.kind, item.name(), position).unwrap_or_else(|| self.begin(item, position, draft));
