@@ -12,6 +12,7 @@ import { ModelRuntime } from "./models";
 import { operation, port, register } from "./port";
 import { AgentSession, type OutputSchema, type PromptOptions, type ResultOf } from "./session";
 import { SessionManager } from "./session-manager";
+import { Keeper, type SessionStore } from "./session-store";
 import { SettingsManager } from "./settings";
 import { declare, type Tool } from "./tools";
 import type { PromptContent, SessionListener } from "./types";
@@ -29,8 +30,8 @@ export type AgentSessionOptions = SessionOptions & {
   hooks?: Hooks;
   /** MCP servers that other sessions use too. They stay open when this one closes. */
   mcpManager?: McpManager;
-  /** `false` keeps the session in memory only. Default: a JSONL file. */
-  storage?: false;
+  /** A store such as those of `loop-sdk/stores`, or `false` for memory only. Default: a JSONL file. */
+  storage?: SessionStore | false;
 };
 
 /** Opens a session, and takes its lock. */
@@ -57,7 +58,7 @@ export async function open(options: AgentSessionOptions, bare = false): Promise<
   expectInstance("sessionManager", sessionManager, SessionManager);
   expectInstance("mcpManager", mcpManager, McpManager);
   if (tools !== undefined && !Array.isArray(tools)) throw invalid("Invalid tools: it must be an array.");
-  if (storage !== undefined && storage !== false) throw invalid("Invalid storage: it must be false.");
+  const keeper = storage === undefined || storage === false ? undefined : Keeper.of(storage);
 
   const wiring: Wiring = {
     tools: tools?.map(declare),
@@ -67,12 +68,13 @@ export async function open(options: AgentSessionOptions, bare = false): Promise<
       defaultPermissionPreset: settingsManager.defaultPermissionPreset,
     },
     inMemory: storage === false,
+    store: keeper?.link,
     node: process.execPath,
     bare,
   };
   const own = tools?.filter((tool) => typeof tool !== "string") ?? [];
   const host = new Host(own, hooks, (receiver) => new addon.Conversation(port(), register(receiver)));
-  const manager = sessionManager ?? new SessionManager(addon.Saved.empty());
+  const manager = sessionManager ?? new SessionManager(addon.Saved.empty(), keeper);
   const settings = encode({ ...data, env: environment(env) });
   await operation(
     () => host.conversation.open(settings, encode(wiring), manager.saved, modelRuntime?.models, mcpManager?.mcp),

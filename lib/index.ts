@@ -30,6 +30,7 @@ export type {
   PermissionPreset,
   ReplyChunk,
   SandboxStatus,
+  SessionBatch,
   SessionHeader,
   SessionInfo,
   Skill,
@@ -55,6 +56,8 @@ export {
 export { sandboxStatus } from "./sandbox";
 export { AgentSession, type PromptOptions } from "./session";
 export { type SessionLocation, SessionManager } from "./session-manager";
+export { AgentSessionRuntime, createAgentSessionRuntime, type SessionFactory } from "./session-runtime";
+export type { SessionStore } from "./session-store";
 export {
   approvalPolicyFor,
   DEFAULT_MODEL,

@@ -33,6 +33,7 @@ export class AgentSession {
   readonly #native: Conversation;
   /** Kept from the garbage collector, because Rust calls into it. */
   readonly #owned: unknown;
+  readonly #endLease: (() => void) | undefined;
   #work: Promise<unknown> | undefined;
   #titleWork: Promise<unknown> | undefined;
   /** What the getters give once Rust has let the session go. */
@@ -44,6 +45,7 @@ export class AgentSession {
     this.#host = host;
     this.#native = host.conversation;
     this.#owned = owned;
+    this.#endLease = sessionManager.keeper?.ending(sessionManager.getSessionId());
   }
 
   /** Runs a task, and resolves once it is over and saved. Rejects on failure, on abort and while busy. */
@@ -184,6 +186,7 @@ export class AgentSession {
   dispose(): void {
     if (this.#remains) return;
     native(() => this.#native.dispose());
+    this.#endLease?.();
     this.#forget();
   }
 

@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 use ts_rs::TS;
 
+use super::store::StoreCall;
 use crate::{
     error::Error,
     event::ToolOutput,
@@ -45,6 +46,9 @@ pub enum HostCall<'a> {
         #[ts(type = "unknown")]
         value: &'a Value,
     },
+    Store {
+        call: StoreCall<'a>,
+    },
     Stream {
         model: &'a Model,
         request: &'a Request,
@@ -69,6 +73,7 @@ impl HostCall<'_> {
             Self::BeforeToolCall { .. } => "result of beforeToolCall",
             Self::AfterToolCall { .. } => "result of afterToolCall",
             Self::BeforeFinish { .. } => "result of beforeFinish",
+            Self::Store { .. } => "answer from the session store",
             _ => "answer",
         }
     }

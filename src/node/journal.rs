@@ -6,7 +6,11 @@ use napi_derive::napi;
 use serde::Deserialize;
 use ts_rs::TS;
 
-use super::{Held, encode, parse, port::Port};
+use super::{
+    Held, encode, parse,
+    port::{Peer, Port},
+    store::{HostStore, StoreLink},
+};
 use crate::{
     error::{Error, Result},
     message::Message,
@@ -21,8 +25,9 @@ use crate::{
 #[ts(optional_fields)]
 pub struct Shelf {
     cwd: Option<PathBuf>,
-    /// Left out for a session in memory.
+    /// Both are left out for a session in memory.
     session_dir: Option<PathBuf>,
+    store: Option<StoreLink>,
 }
 
 /// One saved session.
@@ -31,6 +36,7 @@ pub struct Shelf {
 pub enum Location {
     Path(PathBuf),
     Keyed { shelf: Shelf, session_key: String },
+    Id { shelf: Shelf, session_id: String },
 }
 
 #[derive(Deserialize, TS)]
@@ -51,24 +57,34 @@ impl Shelf {
         workspace(self.cwd.as_deref())
     }
 
-    fn store(&self) -> Result<Option<Arc<dyn Store>>> {
+    fn store(&self, peer: &Peer) -> Result<Option<Arc<dyn Store>>> {
+        if let Some(link) = &self.store {
+            return Ok(Some(HostStore::connect(peer, link.clone())));
+        }
         let Some(dir) = &self.session_dir else { return Ok(None) };
         Ok(Some(Arc::new(JsonlStore(absolute(dir)?))))
     }
 
-    fn saved(&self) -> Result<(PathBuf, Arc<dyn Store>)> {
-        Ok((self.cwd()?, self.store()?.ok_or_else(|| Error::invalid("Invalid storage: memory keeps no sessions."))?))
+    fn saved(&self, peer: &Peer) -> Result<(PathBuf, Arc<dyn Store>)> {
+        Ok((
+            self.cwd()?,
+            self.store(peer)?.ok_or_else(|| Error::invalid("Invalid storage: memory keeps no sessions."))?,
+        ))
     }
 }
 
 impl Location {
-    fn log(self) -> Result<Arc<dyn Log>> {
+    fn log(self, peer: &Peer) -> Result<Arc<dyn Log>> {
         match self {
             Self::Path(path) => Ok(JsonlLog::at(absolute(&path)?)),
             Self::Keyed { shelf, session_key } => {
-                let (cwd, store) = shelf.saved()?;
+                let (cwd, store) = shelf.saved(peer)?;
                 Ok(store.log(&Header::new(cwd, Some(session_key)).id))
             }
+            Self::Id { shelf, session_id } if store::is_session_id(&session_id) => {
+                Ok(shelf.saved(peer)?.1.log(&session_id))
+            }
+            Self::Id { .. } => Err(Error::invalid("Invalid sessionId: it may hold only letters, digits, - and _.")),
         }
     }
 }
@@ -85,9 +101,9 @@ impl Saved {
     }
 
     #[napi(factory, catch_unwind)]
-    pub fn draft(shelf: String, messages: String) -> napi::Result<Self> {
+    pub fn draft(port: &Port, shelf: String, messages: String) -> napi::Result<Self> {
         let (shelf, saved): (Shelf, _) = (parse("argument", &shelf)?, Self::empty());
-        let journal = Journal::draft(Header::new(shelf.cwd()?, None), shelf.store()?.as_deref());
+        let journal = Journal::draft(Header::new(shelf.cwd()?, None), shelf.store(&port.peer(0))?.as_deref());
         parse::<Vec<Message>>("messages", &messages)?.into_iter().for_each(|message| journal.stage(message));
         saved.0.set(Some(journal));
         Ok(saved)
@@ -95,19 +111,19 @@ impl Saved {
 
     #[napi(catch_unwind)]
     pub fn open(&self, port: &Port, opening: String) -> napi::Result<u32> {
-        let (opening, held) = (parse("argument", &opening)?, self.0.share());
+        let (opening, held, peer) = (parse("argument", &opening)?, self.0.share(), port.peer(0));
         port.peer(0).start(async move {
             let journal = match opening {
                 Opening::Create(shelf) => {
-                    let (cwd, store) = shelf.saved()?;
+                    let (cwd, store) = shelf.saved(&peer)?;
                     Journal::create(cwd, &*store).await
                 }
                 Opening::ContinueRecent(shelf) => {
-                    let (cwd, store) = shelf.saved()?;
+                    let (cwd, store) = shelf.saved(&peer)?;
                     Journal::continue_recent(cwd, &*store).await
                 }
-                Opening::Open(location) => Journal::open(location.log()?).await,
-                Opening::Fork { source, at_message } => Journal::fork(source.log()?, at_message).await,
+                Opening::Open(location) => Journal::open(location.log(&peer)?).await,
+                Opening::Fork { source, at_message } => store::fork(source.log(&peer)?, at_message).await,
             };
             held.set(Some(journal?));
             Ok(())
@@ -163,13 +179,13 @@ impl Messages {
 
 #[napi(catch_unwind)]
 pub fn list_sessions(port: &Port, shelf: String) -> napi::Result<u32> {
-    let (cwd, store) = parse::<Shelf>("argument", &shelf)?.saved()?;
+    let (cwd, store) = parse::<Shelf>("argument", &shelf)?.saved(&port.peer(0))?;
     port.peer(0).start(async move { store::list(&*store, &cwd).await })
 }
 
 #[napi(catch_unwind)]
 pub fn delete_session(port: &Port, location: String, agent_dir: String) -> napi::Result<u32> {
-    let log = parse::<Location>("argument", &location)?.log()?;
+    let log = parse::<Location>("argument", &location)?.log(&port.peer(0))?;
     port.peer(0).start(async move {
         let id = store::read_header(&*log).await?.id;
         store::delete(&*log).await?;

@@ -17,6 +17,7 @@ pub mod sandbox;
 pub mod session;
 pub mod settings;
 pub mod skills;
+mod store;
 #[cfg(test)]
 mod types;
 

@@ -152,6 +152,11 @@ pub(super) struct Peer {
 }
 
 impl Peer {
+    /// The end of another object on the same thread.
+    pub fn toward(&self, target: u32) -> Self {
+        Self { shared: self.shared.clone(), target }
+    }
+
     /// Starts an operation, and gives its ticket.
     pub fn start<T: Serialize>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> napi::Result<u32> {
         let (peer, ticket) = (self.clone(), self.shared.next_id());

@@ -14,6 +14,7 @@ use super::{
     models::Models,
     parse,
     port::{Peer, Port},
+    store::{HostStore, StoreLink},
 };
 use crate::{
     event::Operation,
@@ -34,6 +35,7 @@ pub struct Wiring {
     hooks: HooksPresent,
     settings: Option<Settings>,
     in_memory: bool,
+    store: Option<StoreLink>,
     node: PathBuf,
     bare: bool,
 }
@@ -114,7 +116,7 @@ impl Conversation {
         models: Option<&Models>,
         mcp: Option<&Mcp>,
     ) -> napi::Result<u32> {
-        let Wiring { tools, hooks, settings, in_memory, node, bare } = parse("option", &wiring)?;
+        let Wiring { tools, hooks, settings, in_memory, store, node, bare } = parse("option", &wiring)?;
         let choice = |entry| match entry {
             ToolEntry::Named(name) => Ok(ToolChoice::Named(name)),
             ToolEntry::Host(declaration) => Ok(ToolChoice::Host(Arc::new(HostTool(self.peer.clone(), declaration)))),
@@ -124,7 +126,11 @@ impl Conversation {
             settings,
             runtime: models.map(|models| models.0.clone()),
             journal: saved.0.get().ok(),
-            storage: if in_memory { Storage::Memory } else { Storage::Files },
+            storage: match store {
+                Some(link) => Storage::Store(HostStore::connect(&self.peer, link)),
+                None if in_memory => Storage::Memory,
+                None => Storage::Files,
+            },
             tools: tools.map(|tools| tools.into_iter().map(choice).collect::<Result<_, _>>()).transpose()?,
             hooks: Arc::new(HostHooks(self.peer.clone(), hooks)),
             mcp: mcp.map(|mcp| mcp.0.clone()),

@@ -97,6 +97,8 @@ pub struct Policy {
     pub(super) granted: Arc<RwLock<Vec<PathBuf>>>,
     /// `storage` before its links were resolved.
     pub(super) storage_as_named: Vec<PathBuf>,
+    /// The part of `storage` where no folder may be made.
+    pub(super) storage_files: Vec<PathBuf>,
     secrets: OnceLock<Vec<PathBuf>>,
 }
 
@@ -107,8 +109,20 @@ impl Policy {
         for path in paths.into_iter().flatten() {
             *path = real_path(&cwd.join(env.expand(&path)));
         }
-        let (storage, key_variables, granted, storage_as_named, secrets) = Default::default();
-        Self { cwd, env, jail: true, sandbox, storage, key_variables, node: None, granted, storage_as_named, secrets }
+        let (storage, key_variables, granted, storage_as_named, storage_files, secrets) = Default::default();
+        Self {
+            cwd,
+            env,
+            jail: true,
+            sandbox,
+            storage,
+            key_variables,
+            node: None,
+            granted,
+            storage_as_named,
+            storage_files,
+            secrets,
+        }
     }
 
     /// This policy with the canonical `cwd` as its workspace. A grant to either is a grant to both.
@@ -121,6 +135,12 @@ impl Policy {
         let named = self.cwd.join(path);
         self.storage.push(real_path(&named));
         self.storage_as_named.push(named);
+    }
+
+    /// Adds a file that comes and goes, such as a database's journal, to Loop's storage.
+    pub fn protect_file(&mut self, path: &Path) {
+        self.protect(path);
+        self.storage_files.extend(self.storage.last().cloned());
     }
 
     /// Makes a skill's folder or a command's spilled output readable, even inside Loop's storage.

@@ -233,11 +233,25 @@ pub(super) fn empty_thinking() -> Block {
     Block::Thinking { thinking: String::new(), thinking_signature: None, redacted: None }
 }
 
+/// JSON is read to 127 levels, and a saved message wraps the arguments in more.
+const MAX_ARGUMENT_DEPTH: usize = 100;
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
 /// A call's arguments, or what to tell the model. In a reply that was `cut_off`, no arguments means none yet.
 fn arguments(json: &str, cut_off: bool) -> Result<Map<String, Value>, String> {
     // Some gateways announce a call with empty arguments, and then stream the real ones.
     let json = json.strip_prefix("{}").filter(|rest| rest.starts_with('{')).unwrap_or(json);
     match serde_json::from_str(json) {
+        Ok(value) if depth(&value) > MAX_ARGUMENT_DEPTH => {
+            Err(format!("The arguments nest more than {MAX_ARGUMENT_DEPTH} levels deep. Send flatter ones."))
+        }
         Ok(Value::Object(arguments)) => Ok(arguments),
         _ if cut_off => Err("The output limit cut this call off, so it did not run. Send less in one call.".into()),
         _ if matches!(json.trim(), "" | "null") => Ok(Map::new()),

@@ -122,6 +122,7 @@ impl Session {
         status.check_open()?;
         status.check_idle()?;
         self.check_saved()?;
+        self.journal.check_writer()?;
         let cancel = status.claimed.insert(CancellationToken::new()).clone();
         Ok(Claim { session: self.clone(), cancel })
     }
@@ -204,7 +205,7 @@ impl Session {
 
     /// Completes a save that failed.
     pub async fn flush(&self) -> Result<()> {
-        if self.journal.has_pending_save() { self.journal.commit().await } else { Ok(()) }
+        if self.journal.has_pending_save() { self.journal.commit().await } else { self.journal.check_writer() }
     }
 
     fn emit(&self, event: RunEvent<'_>) {

@@ -93,12 +93,20 @@ impl Setup {
         let (ground, setup) = blocking(move || Ok((self.ground()?, self))).await?;
         let journal = ground.journal.clone();
         journal.acquire().await?;
-        let session = blocking(move || setup.assemble(ground)).await.inspect_err(|_| journal.release())?;
-        // A draft has no file until its first prompt, and an old file stays as it is until then.
-        if journal.is_current() || (is_ours && journal.is_draft()) {
-            journal.save().await?;
+        let opened = async {
+            let session = blocking(move || setup.assemble(ground)).await?;
+            // A draft has no file until its first prompt, and an old file stays as it is until then.
+            if journal.is_current() || (is_ours && journal.is_draft()) {
+                journal.save().await?;
+            }
+            Ok(session)
+        };
+        let opened = opened.await;
+        if opened.is_err() {
+            journal.release();
+            journal.released().await;
         }
-        Ok(session)
+        opened
     }
 
     fn ground(&self) -> Result<Ground> {
@@ -226,6 +234,9 @@ impl Setup {
         storage.sort();
         storage.dedup_by(|inner, outer| inner.starts_with(outer));
         storage.iter().for_each(|path| policy.protect(path));
+        if let Some(log) = ground.journal.log() {
+            log.store().files().iter().for_each(|file| policy.protect_file(file));
+        }
         Ok(policy)
     }
 

@@ -76,7 +76,7 @@ impl Session {
     pub fn rename(self: Arc<Self>, text: &str) -> Result<impl Future<Output = Result<()>> + use<>> {
         let title = title_of(text).ok_or_else(|| Error::invalid("Invalid title: it is empty."))?;
         self.titles.cancel();
-        Ok(async move { self.set_title(title, TitleSource::User).await })
+        Ok(async move { self.set_title(title, TitleSource::User, &CancellationToken::new()).await })
     }
 
     /// Asks the model for a title. If that is cancelled, the title stays as it is.
@@ -102,14 +102,22 @@ impl Session {
             let title = title_of(text_of(&reply.content).trim().trim_matches(['"', '*', '#']));
             let unusable = || Error::new(Code::ProviderError, "The model gave no usable title. Call renameTitle().");
             let title = title.filter(|_| reply.stop_reason == StopReason::Stop).ok_or_else(unusable)?;
-            self.set_title(title, TitleSource::Model).await
+            self.set_title(title, TitleSource::Model, &cancel).await
         }
     }
 
-    async fn set_title(&self, title: String, source: TitleSource) -> Result<()> {
+    async fn set_title(&self, title: String, source: TitleSource, cancel: &CancellationToken) -> Result<()> {
         self.status.lock().check_open()?;
-        self.journal.record(Record::Title { title: title.clone(), source }).await?;
-        self.emit(RunEvent::SessionTitle { title: &title });
+        // A rename can get in while this waits for the journal.
+        let mut wanted = false;
+        let record = |_: &History| {
+            wanted = !cancel.is_cancelled();
+            wanted.then(|| Record::Title { title: title.clone(), source })
+        };
+        self.journal.amend(record).await?;
+        if wanted {
+            self.emit(RunEvent::SessionTitle { title: &title });
+        }
         Ok(())
     }
 }

@@ -77,7 +77,7 @@ pub struct ModelSelection {
 pub struct SessionInfo {
     #[serde(flatten)]
     pub header: Header,
-    /// The file; for a session in a database, its id.
+    /// The file; for a session in a store, its id.
     #[serde(default)]
     pub path: PathBuf,
     pub message_count: usize,
@@ -119,6 +119,11 @@ impl Header {
             other: Map::new(),
         }
     }
+}
+
+/// An id goes into file names.
+pub fn is_session_id(id: &str) -> bool {
+    !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
 }
 
 fn keyed_id(cwd: &Path, key: &str) -> uuid::Uuid {

@@ -7,15 +7,18 @@ use std::{
     fs::{self, File, TryLockError},
     io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom, Write},
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
-use super::{Log, Position, SessionInfo, Store, listing, locked};
+use super::{Log, Position, SessionInfo, Store, listing, locked, reader::is_blank};
 use crate::{
-    error::{Error, Result},
+    error::{Code, Error, Result},
     files::{create_private_dir, sync_parent},
     task::blocking,
 };
@@ -48,6 +51,8 @@ pub struct JsonlLog(Arc<SessionFile>);
 struct SessionFile {
     path: PathBuf,
     writer: Mutex<Option<Writer>>,
+    /// Whether there was no file to lock. One that appears then is another writer's, and must not be read as ours.
+    vacant: AtomicBool,
 }
 
 struct Writer {
@@ -67,7 +72,7 @@ impl Drop for Writer {
 
 impl JsonlLog {
     pub fn at(path: PathBuf) -> Arc<dyn Log> {
-        Arc::new(Self(Arc::new(SessionFile { path, writer: Mutex::default() })))
+        Arc::new(Self(Arc::new(SessionFile { path, writer: Mutex::default(), vacant: false.into() })))
     }
 
     /// Does `work` on the blocking pool. `action` completes "Could not ...".
@@ -115,22 +120,32 @@ impl Log for JsonlLog {
         self.offload("upgrade", move |file| {
             let mut old = BufReader::new(File::open(&file.path)?.take(end.bytes));
             let mut line = Vec::new();
-            while line.trim_ascii().is_empty() && old.read_until(b'\n', &mut line)? > 0 {}
+            while is_blank(&line) && old.read_until(b'\n', &mut line)? > 0 {}
             file.publish(header.chain(old).chain(&tail[..]), true)
         })
         .await
     }
 
     async fn sync(&self) -> Result<()> {
-        self.offload("sync", SessionFile::sync).await
+        if self.offload("sync", SessionFile::sync).await? {
+            return Ok(());
+        }
+        let remedy = "Its messages are only in memory now, in sessionManager.messages.";
+        let message = format!("Session {} was removed or replaced while it was open. {remedy}", self.name());
+        Err(Error::new(Code::SessionNotFound, message))
     }
 
     fn unlock(&self) {
         self.0.writer.lock().take();
+        self.0.vacant.store(false, Ordering::SeqCst);
     }
 
     async fn delete(&self) -> Result<()> {
-        self.offload("delete", |file| fs::remove_file(&file.path)).await
+        self.offload("delete", |file| match *file.writer.lock() {
+            Some(_) => fs::remove_file(&file.path),
+            None => Err(ErrorKind::NotFound.into()),
+        })
+        .await
     }
 }
 
@@ -147,6 +162,9 @@ impl SessionFile {
     }
 
     fn read(&self, from: u64) -> io::Result<Vec<u8>> {
+        if self.vacant.load(Ordering::SeqCst) {
+            return Ok(Vec::new());
+        }
         let length = match fs::metadata(&self.path) {
             Ok(metadata) if metadata.is_file() => metadata.len(),
             Ok(_) => return Err(io::Error::other("it is not a regular file")),
@@ -167,7 +185,10 @@ impl SessionFile {
     /// A file that doesn't exist yet is locked when it is published.
     fn lock(&self) -> io::Result<()> {
         let file = match File::options().append(true).open(&self.path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.vacant.store(true, Ordering::SeqCst);
+                return Ok(());
+            }
             opened => opened?,
         };
         file.try_lock().map_err(|error| match error {
@@ -202,31 +223,39 @@ impl SessionFile {
     /// Gives a locked file with `content` this one's name, and becomes its writer.
     fn publish(&self, mut content: impl Read, replace: bool) -> io::Result<u64> {
         create_private_dir(self.folder())?;
-        let mut draft = tempfile::NamedTempFile::new_in(self.folder())?;
+        // An upgrade replaces the file, and not a link to it.
+        let path = if replace { self.path.canonicalize()? } else { self.path.clone() };
+        let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
         draft.as_file().lock()?;
         let length = io::copy(&mut content, draft.as_file_mut())?;
         let named = if replace {
             draft.as_file().sync_all()?;
-            draft.persist(&self.path)
+            draft.persist(&path)
         } else {
-            draft.persist_noclobber(&self.path)
+            draft.persist_noclobber(&path)
         };
         let file = named.map_err(|failure| match failure.error.kind() {
             ErrorKind::AlreadyExists => ErrorKind::WouldBlock.into(),
             _ => failure.error,
         })?;
         *self.writer.lock() = Some(Writer { file: Arc::new(file), end: Some(length), newly_named: true });
+        self.vacant.store(false, Ordering::SeqCst);
         Ok(length)
     }
 
-    fn sync(&self) -> io::Result<()> {
+    /// False if the file has lost its name, so that what is written to it is lost too.
+    fn sync(&self) -> io::Result<bool> {
         let writing = self.writer.lock().as_ref().map(|writer| (writer.file.clone(), writer.newly_named));
-        let Some((file, newly_named)) = writing else { return Ok(()) };
+        let Some((file, newly_named)) = writing else { return Ok(true) };
+        #[cfg(unix)]
+        if std::os::unix::fs::MetadataExt::nlink(&file.metadata()?) == 0 {
+            return Ok(false);
+        }
         file.sync_data()?;
         if newly_named {
             sync_parent(&self.path)?;
             self.writer.lock().iter_mut().for_each(|writer| writer.newly_named = false);
         }
-        Ok(())
+        Ok(true)
     }
 }

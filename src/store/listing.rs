@@ -6,7 +6,10 @@ use std::{
     path::Path,
 };
 
-use super::{Entry, SessionInfo, reader::parse_header};
+use super::{
+    Entry, SessionInfo,
+    reader::{is_blank, parse_header},
+};
 use crate::error::{Error, Result};
 
 /// Enough for a header or a summary, as a rule.
@@ -42,7 +45,7 @@ pub fn list(dir: &Path, cwd: &Path) -> Result<Vec<SessionInfo>> {
 fn describe(path: &Path) -> io::Result<SessionInfo> {
     let mut file = BufReader::with_capacity(FIRST_READ_BYTES as usize, File::open(path)?);
     let mut line = Vec::new();
-    while line.trim_ascii().is_empty() && file.read_until(b'\n', &mut line)? > 0 {}
+    while is_blank(&line) && file.read_until(b'\n', &mut line)? > 0 {}
     let header = parse_header("", 1, &line).map_err(io::Error::other)?;
     let mut info = SessionInfo { path: path.to_owned(), ..SessionInfo::new(header) };
 

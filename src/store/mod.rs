@@ -5,10 +5,12 @@
 //! recovery, so a [`Store`] only has to keep lines and let one writer in at a time.
 
 mod entry;
+mod fork;
 mod header;
 mod history;
 mod journal;
 mod jsonl;
+mod ledger;
 mod listing;
 mod reader;
 
@@ -21,11 +23,12 @@ use async_trait::async_trait;
 
 pub use self::{
     entry::{Entry, Record, Situation, TitleSource},
-    header::{Header, ModelSelection, SessionInfo, title_of},
+    fork::fork,
+    header::{Header, ModelSelection, SessionInfo, is_session_id, title_of},
     history::{History, OpenCall, Slot, View},
     journal::Journal,
     jsonl::{JsonlLog, JsonlStore},
-    reader::header as read_header,
+    reader::{corrupt, header as read_header},
 };
 use crate::error::{Code, Error, Result};
 
@@ -38,6 +41,11 @@ pub trait Store: Send + Sync {
     /// The log of a session that `list` gave.
     fn find(&self, session: &SessionInfo) -> Arc<dyn Log> {
         self.log(&session.header.id)
+    }
+
+    /// The files of a database, which tools must be kept from. They may not exist.
+    fn files(&self) -> &[PathBuf] {
+        &[]
     }
 
     /// The sessions of the workspace `cwd`, in any order. One that can't be read is left out.
@@ -64,7 +72,8 @@ pub trait Log: Send + Sync {
     async fn lock(&self) -> Result<()>;
 
     /// Writes `lines` at `at`, in place of any torn bytes there. After a failure it is called again with the
-    /// same `at`, and the same lines or more. `info` is the session as it then stands.
+    /// same `at`, and the same lines or more. `info` is the session as it then stands. Fails with
+    /// `SessionLocked` or `SessionNotFound` only if this writer can never write again.
     async fn append(&self, at: Position, lines: &[u8], info: &SessionInfo) -> Result<()>;
 
     /// Replaces the first line with `header`, and what follows `end` with `tail`, all at once or not at all.
@@ -111,15 +120,13 @@ pub async fn list(store: &dyn Store, cwd: &Path) -> Result<Vec<SessionInfo>> {
 }
 
 /// Removes a session that nobody is writing to.
-pub async fn delete(log: &dyn Log) -> Result<Header> {
+pub async fn delete(log: &dyn Log) -> Result<()> {
+    // Reading the header first keeps this from removing a file that is no session.
+    reader::header(log).await?;
     log.lock().await?;
-    let deleted = async {
-        // Reading the header first keeps this from removing a file that is no session.
-        let header = reader::header(log).await?;
-        log.delete().await.map(|()| header)
-    };
-    let deleted = deleted.await;
+    let deleted = log.delete().await;
     log.unlock();
+    log.unlocked().await;
     deleted
 }
 
@@ -129,5 +136,5 @@ pub fn locked(name: &str) -> Error {
 }
 
 fn not_found(name: &str) -> Error {
-    Error::new(Code::SessionNotFound, format!("There is no session at {name}. SessionManager.list() shows them all."))
+    Error::new(Code::SessionNotFound, format!("There is no session {name}. SessionManager.list() shows them all."))
 }

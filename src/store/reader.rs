@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{
     Entry, Header, History, Log, Position, Record, TitleSource,
-    header::{FORMAT, OLDEST_VERSION, VERSION},
+    header::{FORMAT, OLDEST_VERSION, VERSION, is_session_id},
     not_found,
 };
 use crate::{
@@ -48,9 +48,9 @@ impl Reader {
     }
 
     /// False if nothing can follow `chunk`.
-    pub fn fold(&mut self, name: &str, chunk: &[u8]) -> Result<bool> {
+    fn fold(&mut self, name: &str, chunk: &[u8]) -> Result<bool> {
         for line in lines(chunk) {
-            if !line.trim_ascii().is_empty() && !self.fold_line(name, line)? {
+            if !is_blank(line) && !self.fold_line(name, line)? {
                 return Ok(false);
             }
             self.position.advance(line);
@@ -82,20 +82,28 @@ impl Reader {
 }
 
 /// The lines of `bytes`, each with its newline.
-pub fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut start = 0;
     let ends = memchr::memchr_iter(b'\n', bytes).map(|at| at + 1).chain([bytes.len()]);
     ends.map(move |end| &bytes[std::mem::replace(&mut start, end)..end]).filter(|line| !line.is_empty())
 }
 
+pub fn is_blank(line: &[u8]) -> bool {
+    line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii().is_empty()
+}
+
 /// The header alone, so that a damaged session can still be named.
 pub async fn header(log: &dyn Log) -> Result<Header> {
     let start = log.read(Position::default()).await?;
-    let line = lines(&start).next().ok_or_else(|| not_found(&log.name()))?;
-    parse_header(&log.name(), 1, line)
+    let (number, line) =
+        (1..).zip(lines(&start)).find(|(_, line)| !is_blank(line)).ok_or_else(|| not_found(&log.name()))?;
+    parse_header(&log.name(), number, line)
 }
 
 pub fn parse_header(name: &str, number: u64, line: &[u8]) -> Result<Header> {
+    if encoding_rs::Encoding::for_bom(line).is_some_and(|(encoding, _)| encoding != encoding_rs::UTF_8) {
+        return Err(Error::new(Code::SessionCorrupt, format!("Session {name} is in UTF-16. Save it as UTF-8.")));
+    }
     let damaged = |error: serde_json::Error| corrupt(name, number, &error.to_string());
     let fields: Value = serde_json::from_str(&json::mend_surrogates(&text::decode(line))).map_err(damaged)?;
     let version = fields["version"].as_u64().filter(|_| fields["format"] == FORMAT);
@@ -109,8 +117,7 @@ pub fn parse_header(name: &str, number: u64, line: &[u8]) -> Result<Header> {
         }
     }
     let mut header = Header::deserialize(&fields).map_err(damaged)?;
-    // The id goes into file names.
-    if header.id.is_empty() || !header.id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {
+    if !is_session_id(&header.id) {
         return Err(corrupt(name, number, "the session's id is not valid"));
     }
     if header.version == OLDEST_VERSION && fields["title"]["source"] == "user" {
@@ -128,7 +135,7 @@ pub fn records_of_old_header(header: &Header) -> Vec<Entry> {
     compactions.chain(title).chain([Record::Unread { unread: header.unread }]).map(Entry::from).collect()
 }
 
-fn corrupt(name: &str, line: u64, problem: &str) -> Error {
+pub fn corrupt(name: &str, line: u64, problem: &str) -> Error {
     let problem = problem.split(" at line ").next().unwrap_or(problem);
     let remedy = "It was left as it is: repair or remove that line, or restore a backup.";
     Error::new(Code::SessionCorrupt, format!("Session {name} is damaged at line {line}: {problem}. {remedy}"))

@@ -95,7 +95,7 @@ pub fn rules(policy: &Policy, inputs: &Inputs, path: &[PathBuf], scratch: &Scrat
     rules.shared_memory = Some(scratch.shared_memory.clone());
 
     // Only what exists can be covered, and a command must not be the one to create Loop's settings.
-    for folder in policy.storage.iter().filter(|path| !path.exists()) {
+    for folder in policy.storage.iter().filter(|path| !path.exists() && !policy.storage_files.contains(path)) {
         if rules.access_around(folder) == Some(Access::Write) {
             let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
             created.map_err(|error| Error::io("create", folder, &error))?;

@@ -1,0 +1,3 @@
+import { sqliteTests } from "../support/sqlite";
+
+sqliteTests('require("better-sqlite3")');

@@ -1,0 +1,3 @@
+export { type PostgresPool, postgresStore } from "./postgres";
+export type { SqlStoreOptions } from "./sql";
+export { type SqliteDatabase, sqliteStore } from "./sqlite";

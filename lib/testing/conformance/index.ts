@@ -1,0 +1,58 @@
+import { mkdirSync, mkdtempSync, realpathSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { type AgentSession, createAgentSession, getSessionDir, LoopError, type SessionStore } from "loop-sdk";
+import { scriptedModel } from "../scripted-model";
+import { METHOD_CHECKS } from "./methods";
+import { type Bench, SESSION_CHECKS } from "./sessions";
+
+/** One test, for any test runner. */
+export interface ConformanceCheck {
+  name: string;
+  /** Rejects if the store fails it. */
+  run(): Promise<void>;
+}
+
+/**
+ * The tests that a `SessionStore` must pass. Each call of `connect` must give a store on the same data, as another
+ * process would have it; they leave sessions there. With no `connect`, they test Loop's own files.
+ */
+export function storeConformance(connect?: () => SessionStore | Promise<SessionStore>): ConformanceCheck[] {
+  if (connect !== undefined && typeof connect !== "function") {
+    throw new LoopError("INVALID_ARGUMENT", "Invalid connect: it must be a function that gives a store.");
+  }
+  const checks = Object.entries(SESSION_CHECKS).map(([name, check]) => ({ name, run: () => onBench(check, connect) }));
+  if (!connect) return checks;
+  for (const [name, check] of Object.entries(METHOD_CHECKS)) {
+    checks.push({ name, run: async () => check(await connect(), await connect(), crypto.randomUUID()) });
+  }
+  return checks;
+}
+
+async function onBench(
+  check: (bench: Bench) => Promise<void>,
+  connect?: () => SessionStore | Promise<SessionStore>,
+): Promise<void> {
+  const root = realpathSync(mkdtempSync(join(tmpdir(), "loop-store-")));
+  const [cwd, agentDir] = [join(root, "work"), join(root, "data")];
+  const sessions: AgentSession[] = [];
+  try {
+    mkdirSync(cwd);
+    const storage = await connect?.();
+    await check({
+      cwd,
+      place: storage ?? getSessionDir(cwd, agentDir),
+      where: { cwd, agentDir, storage },
+      async open(replies, options) {
+        const own = options.sessionManager ? {} : { storage: await connect?.() };
+        const fixed = { cwd, agentDir, env: { HOME: root }, tools: [], noContextFiles: true };
+        const { session } = await createAgentSession({ ...fixed, ...scriptedModel(replies), ...own, ...options });
+        sessions.push(session);
+        return session;
+      },
+    });
+  } finally {
+    await Promise.allSettled(sessions.map((session) => session.close({ discard: true })));
+    rmSync(root, { recursive: true, force: true });
+  }
+}
