@@ -14,6 +14,8 @@ export interface PostgresPool {
     release(destroy?: boolean): void;
   }>;
   options: { allowExitOnIdle?: boolean | undefined };
+  readonly ending?: boolean;
+  on(event: "error", listener: () => void): unknown;
 }
 
 /** Keeps sessions in Postgres, through a pool that you have made, and will end. A lease holds no connection. */
@@ -23,6 +25,8 @@ export function postgresStore(pool: PostgresPool, options: SqlStoreOptions = {})
   }
   const query = async (sql: string, parameters?: Parameter[]): Promise<Row[]> =>
     (await pool.query(sql, parameters)).rows;
+
+  let spare: PostgresPool | undefined;
 
   const driver: Driver = {
     now: "floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint",
@@ -34,6 +38,12 @@ export function postgresStore(pool: PostgresPool, options: SqlStoreOptions = {})
     },
     query,
     queryInBackground: (sql, parameters) => queryInBackground(pool, sql, parameters),
+    async queryAtEnd(sql, parameters) {
+      // A pool that is ended in this same tick would drop the query, and the session would stay locked.
+      await Promise.resolve();
+      if (pool.ending) spare ??= spareOf(pool);
+      return (await (spare ?? pool).query(sql, parameters)).rows;
+    },
     async guarded(guard, change, parameters) {
       // The guard locks the session's row, so a takeover comes wholly before this statement or wholly after.
       const sql = `WITH held AS (${guard} RETURNING id), changed AS (${change}) SELECT id FROM held`;
@@ -41,6 +51,14 @@ export function postgresStore(pool: PostgresPool, options: SqlStoreOptions = {})
     },
   };
   return sqlStore(driver, options);
+}
+
+/** One connection like those of `pool`, which idles out and doesn't keep the process alive. */
+function spareOf(pool: PostgresPool): PostgresPool {
+  const spare = new (pool.constructor as new (options: object) => PostgresPool)(pool.options);
+  Object.assign(spare.options, { max: 1, min: 0, idleTimeoutMillis: 100, allowExitOnIdle: true });
+  spare.on("error", () => {});
+  return spare;
 }
 
 /**

@@ -31,6 +31,8 @@ export interface Driver {
   query(sql: string, parameters: Parameter[]): Promise<Row[]>;
   /** Like `query`, but leaves nothing behind that keeps the process alive. */
   queryInBackground(sql: string, parameters: Parameter[]): Promise<Row[]>;
+  /** Like `query`, for giving up a lease, which may come just as the host closes the database. */
+  queryAtEnd(sql: string, parameters: Parameter[]): Promise<Row[]>;
   /**
    * Runs `guard` and, if that changes the session `$1`, `change`, in one atomic step. `change` finds the session's id
    * in the table `held`.
@@ -90,14 +92,14 @@ export function sqlStore(driver: Driver, options: SqlStoreOptions): SessionStore
 
     async renew(id, fence, ms) {
       const sql = `UPDATE ${sessions} SET expires_at = ${now} + $3 WHERE ${held} RETURNING id`;
-      return (await driver.queryInBackground(sql, [id, fence, ms])).length > 0;
+      return (await driver[ms > 0 ? "queryInBackground" : "queryAtEnd"](sql, [id, fence, ms])).length > 0;
     },
 
     async release(id, fence) {
       const end = `UPDATE ${sessions} SET fence = fence + 1, expires_at = 0 WHERE ${held} AND info IS NOT NULL`;
-      if ((await driver.query(`${end} RETURNING id`, [id, fence])).length > 0) return;
+      if ((await driver.queryAtEnd(`${end} RETURNING id`, [id, fence])).length > 0) return;
       // A draft that never had a prompt leaves nothing behind.
-      await driver.query(`DELETE FROM ${sessions} WHERE ${held} AND info IS NULL RETURNING id`, [id, fence]);
+      await driver.queryAtEnd(`DELETE FROM ${sessions} WHERE ${held} AND info IS NULL RETURNING id`, [id, fence]);
     },
 
     append(id, fence, batch) {

@@ -81,6 +81,7 @@ export function sqliteStore(db: SqliteDatabase, options: SqlStoreOptions = {}): 
         if (!exists) atomically(() => db.exec(statements));
       }),
     query,
+    queryAtEnd: query,
     queryInBackground: (sql, parameters) => query(sql, parameters, false),
     guarded: (guard, change, parameters) =>
       patiently(() =>

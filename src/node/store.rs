@@ -91,9 +91,9 @@ impl HostStore {
         loop {
             tokio::time::sleep_until(due).await;
             due = tokio::time::Instant::now() + period;
-            match tokio::time::timeout_at(due, self.call(StoreCall::Renew { id: &id, fence })).await {
-                Ok(Ok(false) | Err(Error { code: Code::Aborted, .. })) => return,
-                _ => {}
+            let renewed = tokio::time::timeout_at(due, self.call(StoreCall::Renew { id: &id, fence })).await;
+            if let Ok(Ok(false) | Err(Error { code: Code::Aborted, .. })) = renewed {
+                return;
             }
         }
     }

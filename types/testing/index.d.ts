@@ -1,2 +1,3 @@
+export { type ConformanceCheck, storeConformance } from "./conformance";
 export { type ScriptedModel, type ScriptedReply, scriptedModel } from "./scripted-model";
 export { type TestSession, type TestSessionOptions, testSession } from "./test-session";
