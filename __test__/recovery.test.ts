@@ -1,3 +1,4 @@
+import { spawnSync } from "node:child_process";
 import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
@@ -5,7 +6,7 @@ import { SessionManager } from "loop-sdk";
 import { scriptedModel } from "loop-sdk/testing";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { PRELUDE, talking, texts, tool } from "./support/saved";
-import { call, failureOf, linesOf, opened, scratch, startNode, startScript } from "./support/scratch";
+import { call, failureOf, linesOf, opened, ROOT, scratch, startNode, startScript } from "./support/scratch";
 
 const linux = process.platform === "linux";
 
@@ -72,6 +73,25 @@ test("a message is in the file before its event, and a call before it runs", asy
   await session.prompt("go");
   expect([texts(session)[2], session.state.listenerErrors]).toEqual(["tools_started", []]);
 });
+
+test.runIf(spawnSync("strace", ["true"]).status === 0)(
+  "prompt resolves only after the file and its name are synced",
+  () => {
+    const [cwd, script] = [scratch(), `${PRELUDE} await (await open(["ok"])).prompt("hi"); console.log("resolved");`];
+    const trace = ["-f", "-y", "-e", "trace=write,fdatasync,fsync", "-o", join(cwd, "trace"), process.execPath];
+    spawnSync("strace", [...trace, "--input-type=module", "-e", script], {
+      cwd: ROOT,
+      env: { ...process.env, CWD: cwd },
+    });
+    const calls = readFileSync(join(cwd, "trace"), "utf8").matchAll(/(\w+)\(\d+<[^>]*\/sessions\/|"(resolved)/g);
+    expect(Array.from(calls, (match) => match[1] ?? match[2]).slice(-4)).toEqual([
+      "write",
+      "fdatasync",
+      "fsync",
+      "resolved",
+    ]);
+  },
+);
 
 test("a child process doesn't inherit the lock, and so can't outlive its holder with it", async () => {
   const cwd = scratch();

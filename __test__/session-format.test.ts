@@ -92,6 +92,12 @@ test.each([
   expect(readFileSync(path)).toEqual(bytes);
 });
 
+test("a file from which a line was removed goes on, and lists with its true counts", async () => {
+  const { cwd, dir, path } = fixture(3, (text) => text.replace(/.*"toolResult".*\n/, ""));
+  await (await talking(["ok"], { sessionManager: await SessionManager.open(path) })).prompt("hi");
+  expect(await SessionManager.list(cwd, dir)).toMatchObject([{ messageCount: 7, userMessageCount: 3 }]);
+});
+
 test("half a character, as JavaScript writes it, doesn't damage a file", async () => {
   const { path } = fixture(2, (text) => text.replace("🌵", "\\ud83c"));
   expect(texts(await SessionManager.open(path))[4]).toBe("And the cactus? \ufffd");

@@ -228,6 +228,15 @@ describe("createAgentSessionRuntime", () => {
     expect(await codeOf(runtime.newSession())).toBe("SESSION_CLOSED");
   });
 
+  test("a new session that the factory fails on is not left behind", async () => {
+    const [cwd, { modelRuntime }] = [scratch(), scriptedModel([])];
+    const factory = (options) => createAgentSession({ modelRuntime, ...options, tools: options.model ? ["no"] : [] });
+    const runtime = await createAgentSessionRuntime(factory, { cwd, sessionManager: await SessionManager.create(cwd) });
+    expect(await codeOf(runtime.newSession())).toBe("INVALID_ARGUMENT");
+    expect(await SessionManager.list(cwd)).toMatchObject([{ id: runtime.session.sessionId }]);
+    await runtime.dispose();
+  });
+
   test("keeps its session if it is busy, or the next can't be opened", async () => {
     const runtime = await runtimeOf(SessionManager.inMemory(scratch()), ["one", "two"]);
     const { session } = runtime;

@@ -117,6 +117,14 @@ export class SessionManager {
     return place ? SessionManager.create(this.getCwd(), place) : SessionManager.inMemory(this.getCwd());
   }
 
+  /** @internal Deletes it, if it is saved. */
+  async remove(): Promise<void> {
+    const location = this.keeper
+      ? { sessionId: this.getSessionId(), storage: this.keeper.store }
+      : this.getSessionFile();
+    if (location) await SessionManager.delete(location);
+  }
+
   /** The header, with later records applied. */
   getHeader(): SessionHeader {
     return query(() => this.saved.header());

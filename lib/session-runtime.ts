@@ -51,8 +51,19 @@ export class AgentSessionRuntime {
   }
 
   /** Goes on in a new session with the same workspace, storage and model. */
-  newSession(): Promise<void> {
-    return this.#replace(() => this.#session.sessionManager.sibling(), this.#session.model);
+  async newSession(): Promise<void> {
+    let made: SessionManager | undefined;
+    const create = async (): Promise<SessionManager> => {
+      made = await this.#session.sessionManager.sibling();
+      return made;
+    };
+    try {
+      await this.#replace(create, this.#session.model);
+    } catch (error) {
+      // Left behind, the empty session would pass for the most recent.
+      if (made && made !== this.#session.sessionManager) await made.remove().catch(() => {});
+      throw error;
+    }
   }
 
   /** Goes on in a saved session, with its own workspace and model. */
@@ -83,7 +94,8 @@ export class AgentSessionRuntime {
 
   async #swap(find: () => Promise<SessionManager>, model?: ModelChoice): Promise<void> {
     const [previous, sessionManager] = [this.#session, await find()];
-    const same = sessionManager.getSessionId() === previous.sessionId;
+    const same =
+      sessionManager.getSessionId() === previous.sessionId && sessionManager.keeper === previous.sessionManager.keeper;
     if (same && sessionManager.getSessionFile() === previous.sessionFile) return;
     const next = await make(this.#factory, { cwd: sessionManager.getCwd(), sessionManager, ...(model && { model }) });
     try {

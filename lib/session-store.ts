@@ -84,7 +84,7 @@ export class Keeper implements Receiver {
       case "acquire":
         return this.#acquire(call.id);
       case "renew":
-        return this.store.renew(call.id, call.fence, this.link.leaseMs);
+        return this.#renew(call.id, call.fence);
       case "release":
         return this.#release(call.id, call.fence);
       case "append":
@@ -121,6 +121,12 @@ export class Keeper implements Receiver {
       holding.add(this);
     }
     return fence;
+  }
+
+  #renew(id: string, fence: number): Promise<boolean> {
+    const lease = this.#leases.get(id);
+    if (lease) lease.lapsed = false;
+    return this.store.renew(id, fence, this.link.leaseMs);
   }
 
   async #release(id: string, fence: number): Promise<void> {

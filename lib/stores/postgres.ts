@@ -4,15 +4,19 @@ import { type Driver, invalid, type Parameter, type Row, type SqlStoreOptions, s
 /** The advisory lock under which tables are made: "loop" in ASCII. */
 const SET_UP_LOCK = 0x6c6f6f70;
 
-/** What is used of a `Pool` of `pg`. */
-export interface PostgresPool {
+interface Queryable {
   query(sql: string, parameters?: unknown[]): Promise<{ rows: Record<string, unknown>[] }>;
-  connect(): Promise<{
-    query(sql: string, parameters?: unknown[]): Promise<{ rows: Record<string, unknown>[] }>;
-    once(event: "error", listener: () => void): unknown;
-    removeListener(event: "error", listener: () => void): unknown;
-    release(destroy?: boolean): void;
-  }>;
+}
+
+/** What is used of a `Pool` of `pg`. */
+export interface PostgresPool extends Queryable {
+  connect(): Promise<
+    Queryable & {
+      once(event: "error", listener: () => void): unknown;
+      removeListener(event: "error", listener: () => void): unknown;
+      release(destroy?: boolean): void;
+    }
+  >;
   options: { allowExitOnIdle?: boolean | undefined };
   readonly ending?: boolean;
   on(event: "error", listener: () => void): unknown;

@@ -65,6 +65,8 @@ impl Reader {
             return Ok(true);
         };
         let entry = match Entry::parse(line) {
+            // It only repeats the lines before it, and is wrong if one of them was removed in a repair.
+            Ok(Entry::Record(Record::Summary(_))) => return Ok(true),
             Ok(entry) => entry,
             Err(error) if !line.ends_with(b"\n") && !error.is_data() => return Ok(false),
             Err(error) => return Err(corrupt(name, number, &error.to_string())),
