@@ -761,6 +761,27 @@ export type SandboxStatus = {
   privateLoopback: boolean;
 };
 /**
+ * Lines to add to a session.
+ */
+export type SessionBatch = {
+  /**
+   * The index of the first of `lines`. A session's header has index 0.
+   */
+  at: number;
+  /**
+   * Each is JSON, with no newline and no NUL. There are 1 to 256.
+   */
+  lines: Array<string>;
+  /**
+   * The session's workspace, by which `list` finds it.
+   */
+  cwd: string;
+  /**
+   * What `list` is to give for the session from now on.
+   */
+  info: string;
+};
+/**
  * A session's header, with later records applied. Times are ISO 8601.
  */
 export type SessionHeader = {
@@ -785,7 +806,7 @@ export type SessionHeader = {
  */
 export type SessionInfo = {
   /**
-   * The file; for a session in a database, its id.
+   * The file; for a session in a store, its id.
    */
   path: string;
   messageCount: number;
@@ -1506,26 +1527,71 @@ export declare class McpManager {
   /** Calls `close`, for `await using`. */
   [Symbol.asyncDispose](): Promise<void>;
 }
-/** A session file's path, or a conversation's name within its workspace. */
+/**
+ * Keeps sessions as numbered lines of text, which it need not understand, and lets one writer in at a time.
+ *
+ * A writer holds a lease, and proves it with a fencing number. The number stays good, also once the lease has lapsed,
+ * until it is released or the session is acquired again. A method that takes a number checks it and acts in one
+ * atomic step. `storeConformance`, in `loop-sdk/testing`, tests all this.
+ */
+export interface SessionStore {
+  /** How long a writer that has died or hangs keeps others out. Default: 30,000. */
+  readonly leaseMs?: number;
+  /** The files that it keeps its data in, on this machine. The agent's tools are kept from them. */
+  readonly files?: readonly string[];
+  /**
+   * Takes the lease on a session, which need not exist. Gives a fencing number above any that it gave for this id
+   * before, or `undefined` if another lease has yet to lapse.
+   */
+  acquire(id: string, leaseMs: number): Promise<number | undefined>;
+  /** Has the lease lapse `leaseMs` from now, which may be 0. Gives `false` if `fence` is no longer good. */
+  renew(id: string, fence: number, leaseMs: number): Promise<boolean>;
+  /** Ends the lease, if `fence` is still good. */
+  release(id: string, fence: number): Promise<void>;
+  /**
+   * Saves a batch durably, or gives `false` if `fence` is no longer good. After a failure the same lines come again,
+   * so skip those that are already there.
+   */
+  append(id: string, fence: number, batch: SessionBatch): Promise<boolean>;
+  /** The lines from index `from` on, or just the first few of them; none only if there are none. */
+  load(id: string, from: number): Promise<string[]>;
+  /** The latest `info` of each session of the workspace `cwd`, in any order. */
+  list(cwd: string): Promise<string[]>;
+  /** Removes a session and its lease, or gives `false` if `fence` is no longer good. */
+  delete(id: string, fence: number): Promise<boolean>;
+}
+/** A session file's path; or a conversation's key or id, with where it is kept. */
 export type SessionLocation =
   | string
-  | {
-      cwd: string;
-      sessionKey: string;
+  | ((
+      | {
+          cwd: string;
+          sessionKey: string;
+        }
+      | {
+          cwd?: string;
+          sessionId: string;
+        }
+    ) & {
+      /** Default: the workspace's files. */
+      storage?: SessionStore;
       /** The agent folder that the session was made with, if it was not the default. */
       agentDir?: string;
-    };
-/** One conversation's history. Reading it takes no lock; `createAgentSession` does, to write. */
+    });
+/**
+ * One conversation's history. Reading it takes no lock; `createAgentSession` does, to write. Where a method takes a
+ * `place`, that is a folder of session files or a store. Default: the workspace's folder in the agent folder.
+ */
 export declare class SessionManager {
   #private;
   /** A session that is never saved. */
   static inMemory(cwd?: string): SessionManager;
-  /** A new session that has no file until its first prompt. */
-  static draft(cwd: string, sessionDir?: string): SessionManager;
+  /** A new session of which nothing is saved until its first prompt. */
+  static draft(cwd: string, place?: string | SessionStore): SessionManager;
   /** A new saved session. */
-  static create(cwd: string, sessionDir?: string): Promise<SessionManager>;
+  static create(cwd: string, place?: string | SessionStore): Promise<SessionManager>;
   /** The newest session of `cwd`, or a new one if it has none. */
-  static continueRecent(cwd: string, sessionDir?: string): Promise<SessionManager>;
+  static continueRecent(cwd: string, place?: string | SessionStore): Promise<SessionManager>;
   /** A saved session. */
   static open(location: SessionLocation): Promise<SessionManager>;
   /** A copy of a session, beside it. With `atMessage`, the copy has only the messages before that index. */
@@ -1538,7 +1604,7 @@ export declare class SessionManager {
   /** Removes a session that is not open for writing. */
   static delete(location: SessionLocation): Promise<void>;
   /** The sessions of `cwd`, newest first. One that can't be read is left out. */
-  static list(cwd: string, sessionDir?: string): Promise<SessionInfo[]>;
+  static list(cwd: string, place?: string | SessionStore): Promise<SessionInfo[]>;
   /** The header, with later records applied. */
   getHeader(): SessionHeader;
   /** Every message, also those that a summary stands in for. */
@@ -1547,6 +1613,8 @@ export declare class SessionManager {
   getSessionId(): string;
   /** The file's path; `undefined` for a session in memory or in a database. */
   getSessionFile(): string | undefined;
+  /** The file's folder; `undefined` for a session in memory or in a database. */
+  getSessionDir(): string | undefined;
   /** The workspace. */
   getCwd(): string;
   /** Sets or clears `pinnedAt`. */
@@ -1679,8 +1747,8 @@ export type AgentSessionOptions = SessionOptions & {
   hooks?: Hooks;
   /** MCP servers that other sessions use too. They stay open when this one closes. */
   mcpManager?: McpManager;
-  /** `false` keeps the session in memory only. Default: a JSONL file. */
-  storage?: false;
+  /** A store such as those of `loop-sdk/stores`, or `false` for memory only. Default: a JSONL file. */
+  storage?: SessionStore | false;
 };
 /** Opens a session, and takes its lock. */
 export declare function createAgentSession(options?: AgentSessionOptions): Promise<{
@@ -1771,6 +1839,35 @@ export declare class NothingToCompactError extends LoopError {
 }
 /** What this machine enforces on commands. It sets a sandbox up to find out, which takes a few milliseconds. */
 export declare function sandboxStatus(): SandboxStatus;
+/** Opens a session, as a rule by adding options of your own and calling `createAgentSession`. */
+export type SessionFactory = (options: {
+  cwd: string;
+  sessionManager: SessionManager;
+  model?: ModelChoice;
+}) => Promise<{
+  session: AgentSession;
+}>;
+/** Holds one session at a time. If the next one can't be opened, the current one stays. */
+export declare class AgentSessionRuntime {
+  #private;
+  /** The current session. */
+  get session(): AgentSession;
+  /** The current session's workspace. */
+  get cwd(): string;
+  /** Sets what is called, and awaited, with each next session: the place to subscribe again. */
+  setRebindSession(callback?: (session: AgentSession) => unknown): void;
+  /** Goes on in a new session with the same workspace, storage and model. */
+  newSession(): Promise<void>;
+  /** Goes on in a saved session, with its own workspace and model. */
+  switchSession(location: SessionLocation): Promise<void>;
+  /** Closes the current session, once any change of session is over. */
+  dispose(): Promise<void>;
+}
+/** Opens the first session with `factory`, which will open the later ones too. */
+export declare function createAgentSessionRuntime(
+  factory: SessionFactory,
+  options: Parameters<SessionFactory>[0],
+): Promise<AgentSessionRuntime>;
 /** The options of `discoverSkills`. */
 export type DiscoverSkillsOptions = SkillSearch & {
   /** Called for each file that is broken or may not be loaded. */

@@ -81,7 +81,7 @@ export declare class Port {
 export declare class Saved {
   /** Empty until `open` is done. */
   static empty(): Saved
-  static draft(shelf: string, messages: string): Saved
+  static draft(port: Port, shelf: string, messages: string): Saved
   open(port: Port, opening: string): number
   header(): string
   file(): string | null

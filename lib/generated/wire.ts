@@ -288,12 +288,14 @@ export type HostCall =
   | { method: "afterToolCall"; call: ToolCallInfo; result: ToolOutput }
   | { method: "beforeFinish"; text: string }
   | { method: "checkOutput"; value: unknown }
+  | { method: "store"; call: StoreCall }
   | { method: "stream"; model: Model; request: ModelRequest };
 
 /**
  * One saved session.
  */
-export type Location = { path: string } | { keyed: { shelf: Shelf; sessionKey: string } };
+export type Location =
+  { path: string } | { keyed: { shelf: Shelf; sessionKey: string } } | { id: { shelf: Shelf; sessionId: string } };
 
 /**
  * Dollars per million tokens, for requests with more than `above` tokens of input.
@@ -749,6 +751,28 @@ export type SandboxStatus = {
 };
 
 /**
+ * Lines to add to a session.
+ */
+export type SessionBatch = {
+  /**
+   * The index of the first of `lines`. A session's header has index 0.
+   */
+  at: number;
+  /**
+   * Each is JSON, with no newline and no NUL. There are 1 to 256.
+   */
+  lines: Array<string>;
+  /**
+   * The session's workspace, by which `list` finds it.
+   */
+  cwd: string;
+  /**
+   * What `list` is to give for the session from now on.
+   */
+  info: string;
+};
+
+/**
  * A session's header, with later records applied. Times are ISO 8601.
  */
 export type SessionHeader = {
@@ -774,7 +798,7 @@ export type SessionHeader = {
  */
 export type SessionInfo = {
   /**
-   * The file; for a session in a database, its id.
+   * The file; for a session in a store, its id.
    */
   path: string;
   messageCount: number;
@@ -947,9 +971,10 @@ export type Settlement<T> = { type: "resolved"; value: T } | { type: "rejected";
 export type Shelf = {
   cwd?: string;
   /**
-   * Left out for a session in memory.
+   * Both are left out for a session in memory.
    */
   sessionDir?: string;
+  store?: StoreLink;
 };
 
 /**
@@ -997,6 +1022,20 @@ export type SkippedFile = { path: string; reason: string };
  * Why a reply ended.
  */
 export type StopReason = "stop" | "length" | "toolUse" | "error" | "aborted";
+
+export type StoreCall =
+  | { name: "acquire"; id: string }
+  | { name: "renew"; id: string; fence: number }
+  | { name: "release"; id: string; fence: number }
+  | { name: "append"; id: string; fence: number; batch: SessionBatch }
+  | { name: "load"; id: string; from: number }
+  | { name: "list"; cwd: string }
+  | { name: "delete"; id: string; fence: number };
+
+/**
+ * How to reach a store of the host's.
+ */
+export type StoreLink = { target: number; leaseMs: number; files: Array<string> };
 
 export type TitleMode = "off" | "first-prompt" | "all-prompts";
 
@@ -1200,6 +1239,7 @@ export type Wiring = {
   hooks: Record<string, boolean>;
   settings?: Settings;
   inMemory: boolean;
+  store?: StoreLink;
   node: string;
   bare: boolean;
 };

@@ -1,27 +1,28 @@
 import type { SessionStore } from "loop-sdk";
 import { type SqlStoreOptions } from "./sql";
-/** What is used of a `Pool` of `pg`. */
-export interface PostgresPool {
+interface Queryable {
   query(
     sql: string,
     parameters?: unknown[],
   ): Promise<{
     rows: Record<string, unknown>[];
   }>;
-  connect(): Promise<{
-    query(
-      sql: string,
-      parameters?: unknown[],
-    ): Promise<{
-      rows: Record<string, unknown>[];
-    }>;
-    once(event: "error", listener: () => void): unknown;
-    removeListener(event: "error", listener: () => void): unknown;
-    release(destroy?: boolean): void;
-  }>;
+}
+/** What is used of a `Pool` of `pg`. */
+export interface PostgresPool extends Queryable {
+  connect(): Promise<
+    Queryable & {
+      once(event: "error", listener: () => void): unknown;
+      removeListener(event: "error", listener: () => void): unknown;
+      release(destroy?: boolean): void;
+    }
+  >;
   options: {
     allowExitOnIdle?: boolean | undefined;
   };
+  readonly ending?: boolean;
+  on(event: "error", listener: () => void): unknown;
 }
 /** Keeps sessions in Postgres, through a pool that you have made, and will end. A lease holds no connection. */
 export declare function postgresStore(pool: PostgresPool, options?: SqlStoreOptions): SessionStore;
+export {};
