@@ -2,6 +2,79 @@
 /// <reference lib="esnext.disposable" />
 
 /**
+ * The options of an `AgentLoop` that are plain data.
+ */
+export type AgentLoopSettings = {
+  /**
+   * The folder that all chats work in.
+   */
+  workspace: string;
+  /**
+   * Where settings, sessions and memory are. Default: `LOOP_DATA_DIR`, else `~/.loop`.
+   */
+  agentDir?: string;
+  /**
+   * Stands in for `process.env`.
+   */
+  env?: Env;
+  /**
+   * A model, or the id of one of the default provider's. Default: the runtime's.
+   */
+  model?: NamedModel;
+  /**
+   * Default: that of the settings, else `read-only`.
+   */
+  permissionPreset?: PermissionPreset;
+  /**
+   * Replaces the base text of the system prompt.
+   */
+  systemPrompt?: string;
+  /**
+   * The most requests for one message. Default: 40.
+   */
+  maxIterations?: number;
+  /**
+   * Default: 0.1.
+   */
+  temperature?: number;
+  /**
+   * The cap on the tokens of one reply. Default: 4,096.
+   */
+  maxTokens?: number;
+  reasoningEffort?: ModelEffort;
+  /**
+   * Past this many messages, the older half goes into long-term memory. Default: 100.
+   */
+  memoryWindow?: number;
+  /**
+   * `workspace` gives all chats one memory, so it is for a single owner. Default: `chat`.
+   */
+  memoryScope?: MemoryScope;
+  /**
+   * How many chats may be at work at once. Default: 32.
+   */
+  maxConcurrentChats?: number;
+  /**
+   * Short for `web.braveApiKey`.
+   */
+  braveApiKey?: string;
+  /**
+   * Short for `web.proxy`.
+   */
+  webProxy?: string;
+  web?: WebOptions;
+  execConfig?: ExecConfig;
+  /**
+   * Keeps reads to the workspace. Default: `true`.
+   */
+  restrictToWorkspace?: boolean;
+  /**
+   * All chats share one connection to each.
+   */
+  mcpServers?: McpServers;
+  channelsConfig?: ChannelsConfig;
+};
+/**
  * The protocol that a model is reached by.
  */
 export type Api = "openai-completions" | "openai-responses" | "anthropic-messages" | "host";
@@ -138,6 +211,43 @@ export type CatalogProvider = {
   models: Array<Model>;
 };
 /**
+ * The rules of one channel. In a list, `*` stands for everyone.
+ */
+export type ChannelRules = {
+  /**
+   * The senders that are heard. Default: all that you publish.
+   */
+  allowFrom?: Array<string>;
+  /**
+   * The chats that the `message` tool may write to from another chat. Default: none.
+   */
+  allowTo?: Array<string>;
+};
+/**
+ * What goes to channels besides replies, and each channel's rules under its name.
+ */
+export type ChannelsConfig = {
+  /** Sends what the model says between tool calls. Default: `true`. */
+  sendProgress?: boolean;
+  /** Sends a line for each tool call. Default: `false`. */
+  sendToolHints?: boolean;
+  [channel: string]: ChannelRules | boolean | undefined;
+};
+/**
+ * A request for approval, and the chat that it comes from.
+ */
+export type ChatApprovalRequest = {
+  requestId: string;
+  sessionId: string;
+  toolName: string;
+  toolCallId: string;
+  reason: string;
+  operation: ApprovalOperation;
+  sessionKey: string;
+  channel: string;
+  chatId: string;
+};
+/**
  * The options of `close`.
  */
 export type CloseOptions = {
@@ -204,6 +314,107 @@ export type Cost = {
   total: number;
 };
 /**
+ * A message that a chat gets on a schedule.
+ */
+export type CronJobInput = {
+  /**
+   * Default: a new one.
+   */
+  id?: string;
+  name?: string;
+  schedule: CronSchedule;
+  /**
+   * What the assistant is told when the time comes.
+   */
+  message: string;
+  /**
+   * Default: `cli`.
+   */
+  channel?: string;
+  /**
+   * Default: `direct`.
+   */
+  chatId?: string;
+  /**
+   * Default: `channel:chatId`.
+   */
+  sessionKey?: string;
+  /**
+   * Default: `true`.
+   */
+  enabled?: boolean;
+  /**
+   * The time that the next run is counted from. Default: now.
+   */
+  since?: number;
+  lastRunAt?: number;
+  /**
+   * Why the last run failed, if it did.
+   */
+  lastError?: string;
+};
+/**
+ * A job, and when it runs next.
+ */
+export type CronListing = {
+  /**
+   * Left out while it is disabled.
+   */
+  nextRunAt?: number;
+  /**
+   * Default: a new one.
+   */
+  id?: string;
+  name?: string;
+  schedule: CronSchedule;
+  /**
+   * What the assistant is told when the time comes.
+   */
+  message: string;
+  /**
+   * Default: `cli`.
+   */
+  channel?: string;
+  /**
+   * Default: `direct`.
+   */
+  chatId?: string;
+  /**
+   * Default: `channel:chatId`.
+   */
+  sessionKey?: string;
+  /**
+   * Default: `true`.
+   */
+  enabled?: boolean;
+  /**
+   * The time that the next run is counted from. Default: now.
+   */
+  since?: number;
+  lastRunAt?: number;
+  /**
+   * Why the last run failed, if it did.
+   */
+  lastError?: string;
+};
+/**
+ * Once, at an interval, or by a cron expression in an IANA time zone, which is UTC by default.
+ */
+export type CronSchedule =
+  | {
+      /**
+       * Milliseconds since the Unix epoch, a `Date`, or an ISO time with its offset. It comes back as a number.
+       */
+      at: number | string | Date;
+    }
+  | {
+      everyMs: number;
+    }
+  | {
+      cron: string;
+      tz?: string;
+    };
+/**
  * A server that speaks one of the three protocols.
  */
 export type CustomProvider = {
@@ -238,6 +449,23 @@ export type Denial = {
   toolName: string;
   toolCallId: string;
   reason: string;
+};
+/**
+ * The options of `processDirect` that are plain data.
+ */
+export type DirectSettings = {
+  /**
+   * Names the conversation. Default: `channel:chatId`, which is `cli:direct`.
+   */
+  sessionKey?: string;
+  /**
+   * Default: `cli`.
+   */
+  channel?: string;
+  /**
+   * Default: `direct`.
+   */
+  chatId?: string;
 };
 /**
  * `reasoning` is `{ effort }`; `thinking` is a switch beside `reasoning_effort`.
@@ -275,6 +503,43 @@ export type ErrorCode =
   | "HOST_ERROR"
   | "IO_ERROR"
   | "INTERNAL";
+/**
+ * How `bash` runs commands.
+ */
+export type ExecConfig = {
+  /**
+   * Seconds, for a command that names no timeout of its own. Default: 60.
+   */
+  timeout?: number;
+  /**
+   * Folders for the end of `PATH`, joined by `:`.
+   */
+  pathAppend?: string;
+};
+/**
+ * What someone said to the assistant.
+ */
+export type InboundMessage = {
+  /**
+   * Such as `telegram`. It has no `:` in it.
+   */
+  channel: string;
+  senderId: string;
+  chatId: string;
+  content: string;
+  /**
+   * Paths and URLs. The model is shown local images and `data:` images, and told of the rest.
+   */
+  media?: Array<string>;
+  /**
+   * Comes back with the reply. Its `messageId` becomes the reply's `replyTo`.
+   */
+  metadata?: Record<string, unknown>;
+  /**
+   * Names the conversation. Default: `channel:chatId`.
+   */
+  sessionKey?: string;
+};
 /**
  * Dollars per million tokens, for requests with more than `above` tokens of input.
  */
@@ -350,6 +615,10 @@ export type McpState = "connecting" | "connected" | "failed" | "closed";
  */
 export type McpTransport = "stdio" | "http" | "sse";
 /**
+ * Who shares a long-term memory.
+ */
+export type MemoryScope = "chat" | "workspace";
+/**
  * One entry of a conversation.
  */
 export type Message =
@@ -362,6 +631,15 @@ export type Message =
   | ({
       role: "toolResult";
     } & ToolResultMessageFields);
+/**
+ * The options of a `MessageBus`.
+ */
+export type MessageBusOptions = {
+  /**
+   * How many messages each direction holds before publishing waits. Default: 1,000.
+   */
+  capacity?: number;
+};
 /**
  * A kind of input.
  */
@@ -461,6 +739,27 @@ export type ModelSelection = {
   provider: string;
   id: string;
   effort?: ModelEffort;
+};
+/**
+ * A model, or just its id.
+ */
+export type NamedModel = string | ModelChoice;
+/**
+ * What the assistant says to a chat.
+ */
+export type OutboundMessage = {
+  channel: string;
+  chatId: string;
+  content: string;
+  replyTo?: string;
+  /**
+   * Paths of files to send along.
+   */
+  media?: Array<string>;
+  /**
+   * That of the inbound message, and the marks `_interim` (not yet the reply), `_progress`, `_toolHint`, `_error`.
+   */
+  metadata?: Record<string, unknown>;
 };
 /**
  * How much an agent may do without asking.
@@ -909,6 +1208,10 @@ export type SessionOptions = {
   sessionKey?: string;
   title?: TitleOptions;
   /**
+   * For `web_fetch` and `web_search`, where `tools` names them.
+   */
+  web?: WebOptions;
+  /**
    * MCP servers that start and end with this session. To share them among sessions, use `mcpManager`.
    */
   mcpServers?: McpServers;
@@ -1203,6 +1506,31 @@ export type UserMessageFields = {
    */
   promptId?: string;
 };
+/**
+ * How `web_fetch` and `web_search` reach the web.
+ */
+export type WebOptions = {
+  /**
+   * The key for `web_search`. Default: `BRAVE_API_KEY`.
+   */
+  braveApiKey?: string;
+  /**
+   * Stands in for Brave's endpoint.
+   */
+  searchUrl?: string;
+  /**
+   * The URL of an HTTP or HTTPS proxy. Default: `HTTPS_PROXY` and its kin.
+   */
+  proxy?: string;
+  /**
+   * What `web_fetch` may reach although it is not public, each as `host` or `host:port`.
+   */
+  allowHosts?: Array<string>;
+  /**
+   * For one call, redirects included. Default: 30,000.
+   */
+  timeoutMs?: number;
+};
 /** The provider that is used when nothing names one. */
 export declare const DEFAULT_PROVIDER: string;
 /** The model that is used when nothing names one. */
@@ -1461,6 +1789,215 @@ export interface Hooks {
 }
 /** Returns a decision, or nothing and calls `respondToApproval` later. If it throws, the answer is no. */
 export type ApprovalHandler = (request: ApprovalRequest) => Maybe<ApprovalDecision>;
+/** The options of `consumeInbound` and `consumeOutbound`. */
+export type ConsumeOptions = {
+  /** Ends the wait with `ABORTED`. No message is lost by it. */
+  signal?: AbortSignal;
+};
+/** Two bounded queues. Publishing waits while one is full. Waiting on the bus doesn't keep the process alive. */
+export declare class MessageBus {
+  #private;
+  constructor(options?: MessageBusOptions);
+  /** Queues a message for the assistant. `/stop` goes ahead of those that wait for room. */
+  publishInbound(message: InboundMessage): Promise<void>;
+  /** The next message for the assistant. A running `AgentLoop` takes them itself. */
+  consumeInbound(options?: ConsumeOptions): Promise<InboundMessage>;
+  /** Queues a message for a channel. */
+  publishOutbound(message: OutboundMessage): Promise<void>;
+  /** The next message for a channel. */
+  consumeOutbound(options?: ConsumeOptions): Promise<OutboundMessage>;
+  /** How many messages for the assistant are queued. */
+  get inboundSize(): number;
+  /** How many messages for channels are queued. */
+  get outboundSize(): number;
+}
+/** Every failure of Loop's. Branch on `code`; the message says what to do next. */
+export declare class LoopError extends Error {
+  name: string;
+  readonly code: ErrorCode;
+  /** For a run's error, what the run had come to. */
+  result?: RunResult;
+  constructor(
+    code: ErrorCode,
+    message: string,
+    options?: {
+      cause?: unknown;
+    },
+  );
+}
+/** Permissions refused an operation. */
+export declare class PermissionError extends LoopError {
+  name: string;
+  constructor(
+    message: string,
+    options?: {
+      cause?: unknown;
+    },
+  );
+}
+/** This machine can't enforce the preset, so the command did not run. */
+export declare class SandboxUnavailableError extends LoopError {
+  name: string;
+  constructor(
+    message: string,
+    options?: {
+      cause?: unknown;
+    },
+  );
+}
+/** A provider refused a request, or could not be reached. One that you write may throw it to ask for a retry. */
+export declare class ProviderError extends LoopError {
+  name: string;
+  /** The HTTP status, if there was one. */
+  readonly status: number | undefined;
+  /** Whether the same request may succeed later. */
+  readonly retryable: boolean;
+  constructor(
+    message: string,
+    options?: {
+      cause?: unknown;
+      status?: number;
+      retryable?: boolean;
+    },
+  );
+}
+/** The request does not fit the model's context window, and compaction could not make it fit. */
+export declare class ContextBudgetExceededError extends LoopError {
+  name: string;
+  constructor(
+    message: string,
+    options?: {
+      cause?: unknown;
+    },
+  );
+}
+/** `compact()` found nothing older than the latest turn. */
+export declare class NothingToCompactError extends LoopError {
+  name: string;
+  constructor(
+    message: string,
+    options?: {
+      cause?: unknown;
+    },
+  );
+}
+/** Hears of a failure that no caller is waiting for, and of the chat that it befell, if any. */
+export type ErrorListener = (error: LoopError, sessionKey: string | undefined) => unknown;
+/** A saved job. */
+export type CronJob = CronListing & Required<Pick<CronJobInput, "id" | "channel" | "chatId" | "enabled" | "since">>;
+/** The options of `CronService`. */
+export type CronServiceOptions = {
+  /** Runs the jobs of a service that has no `AgentLoop`. What it throws becomes the job's `lastError`. */
+  onJob?: (job: CronJob) => unknown;
+  /** Hears of trouble with the file during `run()`. Default: a warning of the process. */
+  onError?: ErrorListener;
+  /** For tests: a time at which the clock stands still, until `advanceTo` moves it. */
+  testClock?: number;
+};
+/** Jobs in a JSON file. They run while its `AgentLoop` is in `run()`, or while it is itself. */
+export declare class CronService {
+  #private;
+  /** `file` and its folder are made when they are first needed. */
+  constructor(file: string, options?: CronServiceOptions);
+  /** Saves a job. One whose `at` has passed is due at once. */
+  add(job: CronJobInput): Promise<CronJob>;
+  /** Every job, as the file has them now. */
+  list(): CronJob[];
+  /** Removes a job. False if there is none with that id. */
+  remove(id: string): Promise<boolean>;
+  /** Enables or disables a job. False if there is none with that id. */
+  enable(id: string, enabled?: boolean): Promise<boolean>;
+  /** Runs a job to its end, even a disabled one, and leaves its schedule as it is. False if there is none. */
+  runNow(id: string): Promise<boolean>;
+  /** Gives jobs to `onJob` as they come due, until `stop()`. */
+  run(): Promise<void>;
+  /** Ends `run()`, once the jobs in hand are over. */
+  stop(): Promise<void>;
+  /** Moves the `testClock`, and waits until the jobs that this made due have run. */
+  advanceTo(time: number): Promise<void>;
+}
+/**
+ * Keeps sessions as numbered lines of text, which it need not understand, and lets one writer in at a time.
+ *
+ * A writer holds a lease, and proves it with a fencing number. The number stays good, also once the lease has lapsed,
+ * until it is released or the session is acquired again. A method that takes a number checks it and acts in one
+ * atomic step. `storeConformance`, in `loop-sdk/testing`, tests all this.
+ */
+export interface SessionStore {
+  /** How long a writer that has died or hangs keeps others out. Default: 30,000. */
+  readonly leaseMs?: number;
+  /** The files that it keeps its data in, on this machine. The agent's tools are kept from them. */
+  readonly files?: readonly string[];
+  /**
+   * Takes the lease on a session, which need not exist. Gives a fencing number above any that it gave for this id
+   * before, or `undefined` if another lease has yet to lapse.
+   */
+  acquire(id: string, leaseMs: number): Promise<number | undefined>;
+  /** Has the lease lapse `leaseMs` from now, which may be 0. Gives `false` if `fence` is no longer good. */
+  renew(id: string, fence: number, leaseMs: number): Promise<boolean>;
+  /** Ends the lease, if `fence` is still good. */
+  release(id: string, fence: number): Promise<void>;
+  /**
+   * Saves a batch durably, or gives `false` if `fence` is no longer good. After a failure the same lines come again,
+   * so skip those that are already there.
+   */
+  append(id: string, fence: number, batch: SessionBatch): Promise<boolean>;
+  /** The lines from index `from` on, or just the first few of them; none only if there are none. */
+  load(id: string, from: number): Promise<string[]>;
+  /** The latest `info` of each session of the workspace `cwd`, in any order. */
+  list(cwd: string): Promise<string[]>;
+  /** Removes a session and its lease, or gives `false` if `fence` is no longer good. */
+  delete(id: string, fence: number): Promise<boolean>;
+}
+/** Returns a decision, or nothing and calls `respondToApproval` later. `signal` fires when the question is void. */
+export type ChatApprovalHandler = (request: ChatApprovalRequest, signal: AbortSignal) => Maybe<ApprovalDecision>;
+/** The options of `AgentLoop`. */
+export type AgentLoopOptions = AgentLoopSettings & {
+  bus: MessageBus;
+  /** Default: the catalog's providers, configured by the `LOOP_*` variables. */
+  modelRuntime?: ModelRuntime;
+  /** Adds the `cron` tool. Its jobs run while this loop is in `run()`. */
+  cronService?: CronService;
+  /** Where conversations are kept: a store, or `false` for memory only. Default: JSONL files. */
+  storage?: SessionStore | false;
+  /**
+   * Names of built-in tools, and tools of your own. Default: `read bash edit write grep glob ls web_fetch message
+   * spawn`, with `web_search` if there is a key and `cron` if there is a `cronService`.
+   */
+  tools?: readonly (string | Tool)[];
+  /** The first approval handler. With none, the answer is no. */
+  onApproval?: ChatApprovalHandler;
+  /** Hears of failed messages from the bus, consolidations and saves. Default: a warning of the process. */
+  onError?: ErrorListener;
+};
+/** The options of `processDirect`. */
+export type DirectOptions = DirectSettings & {
+  /** Gets what the model says between tool calls, and a hint for each call. It is awaited, in order. */
+  onProgress?: (text: string) => unknown;
+};
+/** An assistant for many chats. Unless it is in `run()` or at work, it doesn't keep the process alive. */
+export declare class AgentLoop {
+  #private;
+  /** The bus that it serves. */
+  readonly bus: MessageBus;
+  constructor(options: AgentLoopOptions);
+  /** Connects to the MCP servers, and serves the bus and the schedule until `stop()`. */
+  run(): Promise<void>;
+  /** Handles one message without the bus, in turn with the chat's others, and gives the reply. */
+  processDirect(content: string, options?: DirectOptions): Promise<string>;
+  /** Takes no more messages, finishes those in hand, and releases every chat. Afterwards it can be used again. */
+  stop(): Promise<void>;
+  /** Ends the MCP servers for good. Chats go on without their tools. */
+  closeMcp(): Promise<void>;
+  /** The folder of a chat's `MEMORY.md` and `HISTORY.md`. It may not exist yet. */
+  memoryDir(sessionKey: string): string;
+  /** Makes `handler` the one that is asked for all chats, and gives what detaches it. */
+  registerApprovalHandler(handler: ChatApprovalHandler): () => void;
+  /** Answers a request that the handler left open. False if it is not open. */
+  respondToApproval(response: ApprovalResponse): boolean;
+  /** Calls `stop` and `closeMcp`, for `await using`. */
+  [Symbol.asyncDispose](): Promise<void>;
+}
 /** A built-in tool, to call directly or to list in a session's `tools`. */
 export interface BuiltinTool<Args> extends Tool<Args, JsonSchema> {
   /** Gives the result's blocks. Rejects with a `PermissionError` where a session would ask, and on any failure. */
@@ -1526,39 +2063,6 @@ export declare class McpManager {
   close(): Promise<void>;
   /** Calls `close`, for `await using`. */
   [Symbol.asyncDispose](): Promise<void>;
-}
-/**
- * Keeps sessions as numbered lines of text, which it need not understand, and lets one writer in at a time.
- *
- * A writer holds a lease, and proves it with a fencing number. The number stays good, also once the lease has lapsed,
- * until it is released or the session is acquired again. A method that takes a number checks it and acts in one
- * atomic step. `storeConformance`, in `loop-sdk/testing`, tests all this.
- */
-export interface SessionStore {
-  /** How long a writer that has died or hangs keeps others out. Default: 30,000. */
-  readonly leaseMs?: number;
-  /** The files that it keeps its data in, on this machine. The agent's tools are kept from them. */
-  readonly files?: readonly string[];
-  /**
-   * Takes the lease on a session, which need not exist. Gives a fencing number above any that it gave for this id
-   * before, or `undefined` if another lease has yet to lapse.
-   */
-  acquire(id: string, leaseMs: number): Promise<number | undefined>;
-  /** Has the lease lapse `leaseMs` from now, which may be 0. Gives `false` if `fence` is no longer good. */
-  renew(id: string, fence: number, leaseMs: number): Promise<boolean>;
-  /** Ends the lease, if `fence` is still good. */
-  release(id: string, fence: number): Promise<void>;
-  /**
-   * Saves a batch durably, or gives `false` if `fence` is no longer good. After a failure the same lines come again,
-   * so skip those that are already there.
-   */
-  append(id: string, fence: number, batch: SessionBatch): Promise<boolean>;
-  /** The lines from index `from` on, or just the first few of them; none only if there are none. */
-  load(id: string, from: number): Promise<string[]>;
-  /** The latest `info` of each session of the workspace `cwd`, in any order. */
-  list(cwd: string): Promise<string[]>;
-  /** Removes a session and its lease, or gives `false` if `fence` is no longer good. */
-  delete(id: string, fence: number): Promise<boolean>;
 }
 /** A session file's path; or a conversation's key or id, with where it is kept. */
 export type SessionLocation =
@@ -1767,76 +2271,6 @@ export declare function run<Schema extends OutputSchema = undefined>(
   prompt: PromptContent,
   options?: RunOptions<Schema>,
 ): Promise<ResultOf<Schema>>;
-/** Every failure of Loop's. Branch on `code`; the message says what to do next. */
-export declare class LoopError extends Error {
-  name: string;
-  readonly code: ErrorCode;
-  /** For a run's error, what the run had come to. */
-  result?: RunResult;
-  constructor(
-    code: ErrorCode,
-    message: string,
-    options?: {
-      cause?: unknown;
-    },
-  );
-}
-/** Permissions refused an operation. */
-export declare class PermissionError extends LoopError {
-  name: string;
-  constructor(
-    message: string,
-    options?: {
-      cause?: unknown;
-    },
-  );
-}
-/** This machine can't enforce the preset, so the command did not run. */
-export declare class SandboxUnavailableError extends LoopError {
-  name: string;
-  constructor(
-    message: string,
-    options?: {
-      cause?: unknown;
-    },
-  );
-}
-/** A provider refused a request, or could not be reached. One that you write may throw it to ask for a retry. */
-export declare class ProviderError extends LoopError {
-  name: string;
-  /** The HTTP status, if there was one. */
-  readonly status: number | undefined;
-  /** Whether the same request may succeed later. */
-  readonly retryable: boolean;
-  constructor(
-    message: string,
-    options?: {
-      cause?: unknown;
-      status?: number;
-      retryable?: boolean;
-    },
-  );
-}
-/** The request does not fit the model's context window, and compaction could not make it fit. */
-export declare class ContextBudgetExceededError extends LoopError {
-  name: string;
-  constructor(
-    message: string,
-    options?: {
-      cause?: unknown;
-    },
-  );
-}
-/** `compact()` found nothing older than the latest turn. */
-export declare class NothingToCompactError extends LoopError {
-  name: string;
-  constructor(
-    message: string,
-    options?: {
-      cause?: unknown;
-    },
-  );
-}
 /** What this machine enforces on commands. It sets a sandbox up to find out, which takes a few milliseconds. */
 export declare function sandboxStatus(): SandboxStatus;
 /** Opens a session, as a rule by adding options of your own and calling `createAgentSession`. */

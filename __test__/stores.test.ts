@@ -3,6 +3,7 @@ import { SessionManager } from "loop-sdk";
 import { postgresStore, sqliteStore } from "loop-sdk/stores";
 import { storeConformance } from "loop-sdk/testing";
 import { describe, expect, test } from "vitest";
+import { mapStore } from "./support/map-store";
 import { talking } from "./support/saved";
 import { failureOf, scratch } from "./support/scratch";
 import { sqliteTests } from "./support/sqlite";
@@ -14,28 +15,6 @@ describe("node:sqlite", () => {
   if (isBuiltin("node:sqlite")) sqliteTests('require("node:sqlite").DatabaseSync');
   else test.skip("needs Node 22.13 or newer");
 });
-
-/** A store of the host's own, with no regard for time. */
-function mapStore(sessions = new Map()) {
-  const holds = (id, fence) => sessions.get(id)?.fence === fence;
-  return {
-    async acquire(id) {
-      const session = sessions.get(id) ?? { fence: 0, lines: [] };
-      if (!session.held) return sessions.set(id, { ...session, fence: session.fence + 1, held: true }).get(id).fence;
-    },
-    renew: async (id, fence) => holds(id, fence),
-    async release(id, fence) {
-      if (holds(id, fence)) sessions.get(id).held = false;
-    },
-    async append(id, fence, { at, lines, cwd, info }) {
-      if (holds(id, fence)) Object.assign(sessions.get(id), { cwd, info }).lines.splice(at, lines.length, ...lines);
-      return holds(id, fence);
-    },
-    load: async (id, from) => sessions.get(id)?.lines.slice(from, from + 2) ?? [],
-    list: async (cwd) => [...sessions.values()].filter((session) => session.cwd === cwd).map(({ info }) => info),
-    delete: async (id, fence) => holds(id, fence) && sessions.delete(id),
-  };
-}
 
 test("a store of the host's own serves sessions, and the suite finds what it lacks", async () => {
   const [store, failed] = [mapStore(), []];

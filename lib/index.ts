@@ -1,5 +1,6 @@
 export { Agent, type AgentOptions } from "./agent";
 export type { ApprovalHandler } from "./approvals";
+export * from "./assistant";
 export { type BuiltinTool, createBashTool, createEditTool, createReadTool, createWriteTool } from "./builtin-tools";
 export { type AgentSessionOptions, createAgentSession, type RunOptions, run } from "./create";
 export {

@@ -1,6 +1,6 @@
 //! Loop's own files: private to their owner, and safe against a loss of power.
 
-use std::{fs, io, path::Path};
+use std::{fs, io, io::Write, path::Path};
 
 /// Creates `dir` and its missing parents, for their owner alone.
 pub fn create_private_dir(dir: &Path) -> io::Result<()> {
@@ -13,4 +13,13 @@ pub fn create_private_dir(dir: &Path) -> io::Result<()> {
 /// Makes the name of the file at `path` survive a loss of power. Only Unix needs it, or allows it.
 pub fn sync_parent(path: &Path) -> io::Result<()> {
     path.parent().filter(|_| cfg!(unix)).map_or(Ok(()), |parent| fs::File::open(parent)?.sync_all())
+}
+
+/// Gives the file at `path` this `content`, all of it or none.
+pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    draft.write_all(content)?;
+    draft.as_file().sync_all()?;
+    draft.persist(path)?;
+    sync_parent(path)
 }

@@ -1,9 +1,11 @@
 //! Loop's engine. Each module imports only from those below it in this list:
 //!
-//! `node`, `session`, `agent`, `context`, `mcp`, `tool`, `permission`, `sandbox`, `provider`, `store`, and then the
+//! `node`, `assistant`, `session`, `agent`, `context`, `mcp`, `tool`, `permission`, `sandbox`, `provider`, `store`, and then the
 //! leaves. Commands go down and events come up.
 
 pub mod node;
+
+pub mod assistant;
 
 pub mod session;
 

@@ -8,6 +8,17 @@ export declare class Builtin {
   execute(port: Port, args: string, stop: Stop): number
 }
 
+export declare class Chats {
+  constructor(port: Port, target: number, options: string, wiring: string, queues: Queues, jobs?: Jobs | undefined | null, models?: Models | undefined | null)
+  run(): number
+  processDirect(content: string, options: string, progress?: number | undefined | null): number
+  stop(): number
+  settled(): number
+  closeMcp(): number
+  memoryDir(sessionKey: string): string
+  setApprover(present: boolean): void
+}
+
 export declare class Conversation {
   constructor(port: Port, target: number)
   /** `saved` is the journal to go on with or, if it is empty, gets the new one. */
@@ -36,6 +47,18 @@ export declare class Conversation {
   close(options: string): number
   /** Frees what a closed session still holds, without waiting for the garbage collector. */
   forget(): void
+}
+
+export declare class Jobs {
+  constructor(port: Port, target: number, wiring: string)
+  list(): string
+  add(job: string): number
+  remove(id: string): number
+  enable(id: string, enabled: string): number
+  runNow(id: string): number
+  advanceTo(time: string): number
+  run(): number
+  stop(): void
 }
 
 export declare class Mcp {
@@ -76,6 +99,20 @@ export declare class Port {
   send(call: number, part: string): void
   resolve(call: number, value: string): void
   reject(call: number, error: string): void
+}
+
+/**
+ * JavaScript puts and takes at once, and waits by itself. So its calls keep their order, and one that gives up
+ * waiting has taken nothing.
+ */
+export declare class Queues {
+  constructor(port: Port, target: number, options: string)
+  /** Asks to be told of the next change. */
+  watch(): void
+  /** Whether it went in. `is_next` says that no earlier message is waiting for room. */
+  offer(inbound: boolean, message: string, isNext: boolean): boolean
+  take(inbound: boolean): string
+  size(inbound: boolean): number
 }
 
 export declare class Saved {

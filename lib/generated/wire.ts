@@ -1,6 +1,80 @@
 // Generated from the Rust source by `npm run types`.
 
 /**
+ * The options of an `AgentLoop` that are plain data.
+ */
+export type AgentLoopSettings = {
+  /**
+   * The folder that all chats work in.
+   */
+  workspace: string;
+  /**
+   * Where settings, sessions and memory are. Default: `LOOP_DATA_DIR`, else `~/.loop`.
+   */
+  agentDir?: string;
+  /**
+   * Stands in for `process.env`.
+   */
+  env?: Env;
+  /**
+   * A model, or the id of one of the default provider's. Default: the runtime's.
+   */
+  model?: NamedModel;
+  /**
+   * Default: that of the settings, else `read-only`.
+   */
+  permissionPreset?: PermissionPreset;
+  /**
+   * Replaces the base text of the system prompt.
+   */
+  systemPrompt?: string;
+  /**
+   * The most requests for one message. Default: 40.
+   */
+  maxIterations?: number;
+  /**
+   * Default: 0.1.
+   */
+  temperature?: number;
+  /**
+   * The cap on the tokens of one reply. Default: 4,096.
+   */
+  maxTokens?: number;
+  reasoningEffort?: ModelEffort;
+  /**
+   * Past this many messages, the older half goes into long-term memory. Default: 100.
+   */
+  memoryWindow?: number;
+  /**
+   * `workspace` gives all chats one memory, so it is for a single owner. Default: `chat`.
+   */
+  memoryScope?: MemoryScope;
+  /**
+   * How many chats may be at work at once. Default: 32.
+   */
+  maxConcurrentChats?: number;
+  /**
+   * Short for `web.braveApiKey`.
+   */
+  braveApiKey?: string;
+  /**
+   * Short for `web.proxy`.
+   */
+  webProxy?: string;
+  web?: WebOptions;
+  execConfig?: ExecConfig;
+  /**
+   * Keeps reads to the workspace. Default: `true`.
+   */
+  restrictToWorkspace?: boolean;
+  /**
+   * All chats share one connection to each.
+   */
+  mcpServers?: McpServers;
+  channelsConfig?: ChannelsConfig;
+};
+
+/**
  * The protocol that a model is reached by.
  */
 export type Api = "openai-completions" | "openai-responses" | "anthropic-messages" | "host";
@@ -73,6 +147,13 @@ export type ApprovalResponse = { sessionId: string; requestId: string; decision:
  */
 export type ApprovalResult = { request: ApprovalRequest; outcome: ApprovalOutcome };
 
+export type AssistantCall =
+  | { name: "busChanged" }
+  | { name: "runJob"; job: CronListing }
+  | { name: "approve"; request: ChatApprovalRequest }
+  | { name: "progress"; call: number; text: string }
+  | { name: "report"; error: ErrorData; sessionKey: string | null };
+
 /**
  * One reply of the model.
  */
@@ -131,6 +212,46 @@ export type CatalogProvider = {
 };
 
 /**
+ * The rules of one channel. In a list, `*` stands for everyone.
+ */
+export type ChannelRules = {
+  /**
+   * The senders that are heard. Default: all that you publish.
+   */
+  allowFrom?: Array<string>;
+  /**
+   * The chats that the `message` tool may write to from another chat. Default: none.
+   */
+  allowTo?: Array<string>;
+};
+
+/**
+ * What goes to channels besides replies, and each channel's rules under its name.
+ */
+export type ChannelsConfig = {
+  /** Sends what the model says between tool calls. Default: `true`. */
+  sendProgress?: boolean;
+  /** Sends a line for each tool call. Default: `false`. */
+  sendToolHints?: boolean;
+  [channel: string]: ChannelRules | boolean | undefined;
+};
+
+/**
+ * A request for approval, and the chat that it comes from.
+ */
+export type ChatApprovalRequest = {
+  requestId: string;
+  sessionId: string;
+  toolName: string;
+  toolCallId: string;
+  reason: string;
+  operation: ApprovalOperation;
+  sessionKey: string;
+  channel: string;
+  chatId: string;
+};
+
+/**
  * The options of `close`.
  */
 export type CloseOptions = {
@@ -184,6 +305,105 @@ export type Control = { type: "call"; id: number; call: HostCall } | { type: "ca
 export type Cost = { input: number; output: number; cacheRead: number; cacheWrite: number; total: number };
 
 /**
+ * A message that a chat gets on a schedule.
+ */
+export type CronJobInput = {
+  /**
+   * Default: a new one.
+   */
+  id?: string;
+  name?: string;
+  schedule: CronSchedule;
+  /**
+   * What the assistant is told when the time comes.
+   */
+  message: string;
+  /**
+   * Default: `cli`.
+   */
+  channel?: string;
+  /**
+   * Default: `direct`.
+   */
+  chatId?: string;
+  /**
+   * Default: `channel:chatId`.
+   */
+  sessionKey?: string;
+  /**
+   * Default: `true`.
+   */
+  enabled?: boolean;
+  /**
+   * The time that the next run is counted from. Default: now.
+   */
+  since?: number;
+  lastRunAt?: number;
+  /**
+   * Why the last run failed, if it did.
+   */
+  lastError?: string;
+};
+
+/**
+ * A job, and when it runs next.
+ */
+export type CronListing = {
+  /**
+   * Left out while it is disabled.
+   */
+  nextRunAt?: number;
+  /**
+   * Default: a new one.
+   */
+  id?: string;
+  name?: string;
+  schedule: CronSchedule;
+  /**
+   * What the assistant is told when the time comes.
+   */
+  message: string;
+  /**
+   * Default: `cli`.
+   */
+  channel?: string;
+  /**
+   * Default: `direct`.
+   */
+  chatId?: string;
+  /**
+   * Default: `channel:chatId`.
+   */
+  sessionKey?: string;
+  /**
+   * Default: `true`.
+   */
+  enabled?: boolean;
+  /**
+   * The time that the next run is counted from. Default: now.
+   */
+  since?: number;
+  lastRunAt?: number;
+  /**
+   * Why the last run failed, if it did.
+   */
+  lastError?: string;
+};
+
+/**
+ * Once, at an interval, or by a cron expression in an IANA time zone, which is UTC by default.
+ */
+export type CronSchedule =
+  | {
+      /**
+       * Milliseconds since the Unix epoch, a `Date`, or an ISO time with its offset. It comes back as a number.
+       */
+      at: number | string | Date;
+    }
+  | { everyMs: number }
+  | { cron: string; tz?: string };
+
+/**
  * A server that speaks one of the three protocols.
  */
 export type CustomProvider = {
@@ -216,6 +436,24 @@ export type CustomProvider = {
  * Something that permissions refused.
  */
 export type Denial = { toolName: string; toolCallId: string; reason: string };
+
+/**
+ * The options of `processDirect` that are plain data.
+ */
+export type DirectSettings = {
+  /**
+   * Names the conversation. Default: `channel:chatId`, which is `cli:direct`.
+   */
+  sessionKey?: string;
+  /**
+   * Default: `cli`.
+   */
+  channel?: string;
+  /**
+   * Default: `direct`.
+   */
+  chatId?: string;
+};
 
 /**
  * `reasoning` is `{ effort }`; `thinking` is a switch beside `reasoning_effort`.
@@ -280,6 +518,20 @@ export type ErrorData = {
   thrown?: number;
 };
 
+/**
+ * How `bash` runs commands.
+ */
+export type ExecConfig = {
+  /**
+   * Seconds, for a command that names no timeout of its own. Default: 60.
+   */
+  timeout?: number;
+  /**
+   * Folders for the end of `PATH`, joined by `:`.
+   */
+  pathAppend?: string;
+};
+
 export type Finished = { result: RunSummary; error: ErrorData | null };
 
 export type HostCall =
@@ -289,7 +541,33 @@ export type HostCall =
   | { method: "beforeFinish"; text: string }
   | { method: "checkOutput"; value: unknown }
   | { method: "store"; call: StoreCall }
+  | { method: "assistant"; call: AssistantCall }
   | { method: "stream"; model: Model; request: ModelRequest };
+
+/**
+ * What someone said to the assistant.
+ */
+export type InboundMessage = {
+  /**
+   * Such as `telegram`. It has no `:` in it.
+   */
+  channel: string;
+  senderId: string;
+  chatId: string;
+  content: string;
+  /**
+   * Paths and URLs. The model is shown local images and `data:` images, and told of the rest.
+   */
+  media?: Array<string>;
+  /**
+   * Comes back with the reply. Its `messageId` becomes the reply's `replyTo`.
+   */
+  metadata?: Record<string, unknown>;
+  /**
+   * Names the conversation. Default: `channel:chatId`.
+   */
+  sessionKey?: string;
+};
 
 /**
  * One saved session.
@@ -368,12 +646,27 @@ export type McpState = "connecting" | "connected" | "failed" | "closed";
 export type McpTransport = "stdio" | "http" | "sse";
 
 /**
+ * Who shares a long-term memory.
+ */
+export type MemoryScope = "chat" | "workspace";
+
+/**
  * One entry of a conversation.
  */
 export type Message =
   | ({ role: "user" } & UserMessageFields)
   | ({ role: "assistant" } & AssistantMessageFields)
   | ({ role: "toolResult" } & ToolResultMessageFields);
+
+/**
+ * The options of a `MessageBus`.
+ */
+export type MessageBusOptions = {
+  /**
+   * How many messages each direction holds before publishing waits. Default: 1,000.
+   */
+  capacity?: number;
+};
 
 /**
  * The events about messages. JavaScript makes `message_start`, `message_update` and `message_end` of them.
@@ -481,11 +774,34 @@ export type ModelRequest = {
  */
 export type ModelSelection = { provider: string; id: string; effort?: ModelEffort };
 
+/**
+ * A model, or just its id.
+ */
+export type NamedModel = string | ModelChoice;
+
 export type Opening =
   | { create: Shelf }
   | { continueRecent: Shelf }
   | { open: Location }
   | { fork: { source: Location; atMessage?: number } };
+
+/**
+ * What the assistant says to a chat.
+ */
+export type OutboundMessage = {
+  channel: string;
+  chatId: string;
+  content: string;
+  replyTo?: string;
+  /**
+   * Paths of files to send along.
+   */
+  media?: Array<string>;
+  /**
+   * That of the inbound message, and the marks `_interim` (not yet the reply), `_progress`, `_toolHint`, `_error`.
+   */
+  metadata?: Record<string, unknown>;
+};
 
 /**
  * How much an agent may do without asking.
@@ -902,6 +1218,10 @@ export type SessionOptions = {
   sessionKey?: string;
   title?: TitleOptions;
   /**
+   * For `web_fetch` and `web_search`, where `tools` names them.
+   */
+  web?: WebOptions;
+  /**
    * MCP servers that start and end with this session. To share them among sessions, use `mcpManager`.
    */
   mcpServers?: McpServers;
@@ -1229,6 +1549,32 @@ export type UserMessageFields = {
    * The `id` that the host gave this prompt.
    */
   promptId?: string;
+};
+
+/**
+ * How `web_fetch` and `web_search` reach the web.
+ */
+export type WebOptions = {
+  /**
+   * The key for `web_search`. Default: `BRAVE_API_KEY`.
+   */
+  braveApiKey?: string;
+  /**
+   * Stands in for Brave's endpoint.
+   */
+  searchUrl?: string;
+  /**
+   * The URL of an HTTP or HTTPS proxy. Default: `HTTPS_PROXY` and its kin.
+   */
+  proxy?: string;
+  /**
+   * What `web_fetch` may reach although it is not public, each as `host` or `host:port`.
+   */
+  allowHosts?: Array<string>;
+  /**
+   * For one call, redirects included. Default: 30,000.
+   */
+  timeoutMs?: number;
 };
 
 /**

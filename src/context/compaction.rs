@@ -114,7 +114,7 @@ impl Plan {
     }
 }
 
-fn transcribe(messages: &[Arc<Message>]) -> String {
+pub fn transcribe(messages: &[Arc<Message>]) -> String {
     let mut transcript = String::new();
     for message in messages {
         let text = message.text();

@@ -49,6 +49,9 @@ pub enum HostCall<'a> {
     Store {
         call: StoreCall<'a>,
     },
+    Assistant {
+        call: super::assistant::AssistantCall<'a>,
+    },
     Stream {
         model: &'a Model,
         request: &'a Request,

@@ -5,6 +5,7 @@
 //! Rust holds no JavaScript value but the function that wakes the port, so nothing here keeps Node alive, or is
 //! left dangling when a worker ends.
 
+pub mod assistant;
 pub mod builtin;
 mod call;
 mod host;

@@ -181,6 +181,18 @@ impl Peer {
         }
     }
 
+    /// Starts work that has no ticket, and so doesn't keep Node alive.
+    pub fn detach(&self, work: impl Future<Output = ()> + Send + 'static) {
+        if let Ok(runtime) = runtime() {
+            runtime.spawn(self.shared.ended.clone().run_until_cancelled_owned(work));
+        }
+    }
+
+    /// Calls the host's code, and wants no answer.
+    pub fn tell(&self, call: &HostCall<'_>) {
+        self.post(&Control::Call { id: self.shared.next_id(), call });
+    }
+
     /// Calls host code that answers in parts.
     pub fn open(&self, call: &HostCall<'_>) -> Answers {
         let (id, (sender, parts)) = (self.shared.next_id(), mpsc::unbounded_channel());

@@ -36,8 +36,27 @@ pub struct Wiring {
     settings: Option<Settings>,
     in_memory: bool,
     store: Option<StoreLink>,
-    node: PathBuf,
+    pub(super) node: PathBuf,
     bare: bool,
+}
+
+impl Wiring {
+    pub(super) fn storage(&mut self, peer: &Peer) -> Storage {
+        match self.store.take() {
+            Some(link) => Storage::Store(HostStore::connect(peer, link)),
+            None if self.in_memory => Storage::Memory,
+            None => Storage::Files,
+        }
+    }
+
+    pub(super) fn tools(&mut self, peer: &Peer) -> crate::error::Result<Option<Vec<ToolChoice>>> {
+        let choice = |entry| match entry {
+            ToolEntry::Named(name) => Ok(ToolChoice::Named(name)),
+            ToolEntry::Host(declaration) => Ok(ToolChoice::Host(Arc::new(HostTool(peer.clone(), declaration)))),
+            ToolEntry::Placed(placement, tool) => tool.placed(placement, !self.bare).map(ToolChoice::Host),
+        };
+        self.tools.take().map(|tools| tools.into_iter().map(choice).collect()).transpose()
+    }
 }
 
 #[derive(Deserialize, TS)]
@@ -116,26 +135,17 @@ impl Conversation {
         models: Option<&Models>,
         mcp: Option<&Mcp>,
     ) -> napi::Result<u32> {
-        let Wiring { tools, hooks, settings, in_memory, store, node, bare } = parse("option", &wiring)?;
-        let choice = |entry| match entry {
-            ToolEntry::Named(name) => Ok(ToolChoice::Named(name)),
-            ToolEntry::Host(declaration) => Ok(ToolChoice::Host(Arc::new(HostTool(self.peer.clone(), declaration)))),
-            ToolEntry::Placed(placement, declaration) => declaration.placed(placement, !bare).map(ToolChoice::Host),
-        };
+        let mut wiring: Wiring = parse("option", &wiring)?;
         let setup = Setup {
-            settings,
+            storage: wiring.storage(&self.peer),
+            tools: wiring.tools(&self.peer)?,
+            settings: wiring.settings,
             runtime: models.map(|models| models.0.clone()),
             journal: saved.0.get().ok(),
-            storage: match store {
-                Some(link) => Storage::Store(HostStore::connect(&self.peer, link)),
-                None if in_memory => Storage::Memory,
-                None => Storage::Files,
-            },
-            tools: tools.map(|tools| tools.into_iter().map(choice).collect::<Result<_, _>>()).transpose()?,
-            hooks: Arc::new(HostHooks(self.peer.clone(), hooks)),
+            hooks: Arc::new(HostHooks(self.peer.clone(), wiring.hooks)),
             mcp: mcp.map(|mcp| mcp.0.clone()),
-            node: Some(node),
-            bare,
+            node: Some(wiring.node),
+            bare: wiring.bare,
             ..Setup::new(parse("option", &options)?, Arc::new(self.peer.clone()))
         };
         let (held, journal) = (self.session.share(), saved.0.share());

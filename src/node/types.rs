@@ -42,6 +42,13 @@ fn typescript() {
     all.visit::<session::Wiring>();
     all.visit::<super::skills::SkillSearch>();
     all.visit::<crate::agent::Verdict>();
+    all.visit::<crate::assistant::BusOptions>();
+    all.visit::<crate::assistant::ChannelRules>();
+    all.visit::<crate::assistant::CronJob>();
+    all.visit::<crate::assistant::DirectOptions>();
+    all.visit::<crate::assistant::Inbound>();
+    all.visit::<crate::assistant::Options>();
+    all.visit::<crate::assistant::Outbound>();
     all.visit::<crate::event::MessageEvent>();
     all.visit::<crate::event::RunEvent>();
     all.visit::<crate::provider::CatalogProvider>();

@@ -29,7 +29,7 @@ pub use self::fact::TraceEntry;
 pub use self::{
     briefing::Briefing,
     open::{Setup, Storage, ToolChoice},
-    options::{ModelChoice, SessionOptions},
+    options::{ModelChoice, SessionOptions, choose_effort},
     queue::QueueEdit,
     run::{Finished, Input, RunOptions, RunResult},
     state::State,
@@ -118,12 +118,17 @@ pub fn closed() -> Error {
 
 impl Session {
     pub fn claim(self: &Arc<Self>) -> Result<Claim> {
+        self.claim_until(&CancellationToken::new())
+    }
+
+    /// A claim whose run is also aborted by `cancel`.
+    pub fn claim_until(self: &Arc<Self>, cancel: &CancellationToken) -> Result<Claim> {
         let mut status = self.status.lock();
         status.check_open()?;
         status.check_idle()?;
         self.check_saved()?;
         self.journal.check_writer()?;
-        let cancel = status.claimed.insert(CancellationToken::new()).clone();
+        let cancel = status.claimed.insert(cancel.child_token()).clone();
         Ok(Claim { session: self.clone(), cancel })
     }
 

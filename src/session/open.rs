@@ -22,7 +22,7 @@ use crate::{
     settings::{self, Settings},
     store::{Header, Journal, JsonlStore, Record, Store},
     task::blocking,
-    tool::{CheckedTool, Tool, Toolset},
+    tool::{CheckedTool, Tool, Toolset, web},
 };
 
 const DEFAULT_TOOLS: [&str; 8] = ["read", "bash", "edit", "write", "grep", "glob", "ls", "remember"];
@@ -48,6 +48,7 @@ pub struct Setup {
     pub parent: Option<Arc<Session>>,
 }
 
+#[derive(Clone)]
 pub enum Storage {
     Files,
     Memory,
@@ -57,6 +58,7 @@ pub enum Storage {
 pub enum ToolChoice {
     Named(String),
     Host(Arc<dyn Tool>),
+    Checked(Arc<CheckedTool>),
 }
 
 /// What is settled before the journal is taken.
@@ -160,7 +162,7 @@ impl Setup {
         let (system_prompt, briefing) = self.brief(&ground, &permissions)?;
         let delegate = (self.options.delegation == Some(true)).then(Delegate::new);
         let added = delegate.iter().map(|tool| CheckedTool::new(tool.clone())).chain(briefing.tool());
-        let tools = Arc::new(toolset(self.tools.take(), self.options.memory)?.with(added)?);
+        let tools = Arc::new(toolset(self.tools.take(), &self.options)?.with(added)?);
         let mcp = super::mcp::Mcp::open(self.mcp.take(), &mut self.options, &tools)?;
 
         let Ground { journal, runtime, .. } = ground;
@@ -262,13 +264,18 @@ impl Setup {
     }
 }
 
-fn toolset(choices: Option<Vec<ToolChoice>>, memory: Option<bool>) -> Result<Toolset> {
+fn toolset(choices: Option<Vec<ToolChoice>>, options: &SessionOptions) -> Result<Toolset> {
+    let memory = options.memory;
     let Some(choices) = choices else {
         let names = DEFAULT_TOOLS.into_iter().filter(|name| *name != "remember" || memory != Some(false));
         return Toolset::new(names.filter_map(CheckedTool::builtin).collect());
     };
     let tools = choices.into_iter().map(|choice| match choice {
         ToolChoice::Host(tool) => CheckedTool::verified(tool),
+        ToolChoice::Checked(tool) => Ok(tool),
+        ToolChoice::Named(name) if web::NAMES.contains(&&*name) => {
+            options.web.clone().unwrap_or_default().tool(&name, &options.env).map(CheckedTool::new)
+        }
         ToolChoice::Named(name) => CheckedTool::builtin(&name).ok_or_else(|| {
             Error::invalid(format!(
                 "Invalid tools: no built-in tool is named {name:?}. The usual ones are {}.",

@@ -67,6 +67,8 @@ pub struct SessionOptions {
     /// Names a conversation of this workspace, which is created or resumed by that name.
     pub session_key: Option<String>,
     pub title: Option<TitleOptions>,
+    /// For `web_fetch` and `web_search`, where `tools` names them.
+    pub web: Option<crate::tool::web::WebOptions>,
     /// MCP servers that start and end with this session. To share them among sessions, use `mcpManager`.
     pub mcp_servers: Option<crate::mcp::Servers>,
     /// Opens the session even if its model can't be reached, so that you can read it or call `setModel`.

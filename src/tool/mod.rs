@@ -12,6 +12,7 @@ mod remember;
 mod schema;
 mod search;
 mod set;
+pub mod web;
 mod write;
 
 use std::sync::Arc;

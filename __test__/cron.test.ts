@@ -1,0 +1,158 @@
+import { readFileSync, statSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { CronService } from "loop-sdk";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { assistant, running, use } from "./support/assistant";
+import { failureOf, scratch, startScript } from "./support/scratch";
+
+const [HOUR, START] = [3_600_000, Date.parse("2030-01-01T00:00Z")];
+const iso = (time) => `${new Date(time).toISOString().slice(0, 16)}Z`;
+
+function service({ file = join(scratch(), "jobs/cron.json"), testClock = START, ...options } = {}) {
+  const ran = [];
+  const cron = new CronService(file, { testClock, onJob: (job) => ran.push(job.message), ...options });
+  onTestFinished(() => cron.stop());
+  return { cron, ran, file };
+}
+
+test("jobs can be added, listed, disabled, run out of turn and removed", async () => {
+  const { cron, ran, file } = service();
+  const job = await cron.add({ name: "tick", schedule: { everyMs: HOUR }, message: "m" });
+  expect(job).toMatchObject({ channel: "cli", chatId: "direct", enabled: true, nextRunAt: START + HOUR });
+  expect([cron.list(), statSync(file).mode & 0o777]).toEqual([[job], 0o600]);
+  expect([await cron.enable(job.id, false), await cron.runNow(job.id), ran]).toEqual([true, true, ["m"]]);
+  void cron.run();
+  await cron.advanceTo(START + 5 * HOUR);
+  await cron.enable(job.id);
+  await cron.advanceTo(START + 5.5 * HOUR);
+  expect([ran, cron.list()[0].nextRunAt]).toEqual([["m"], START + 6 * HOUR]);
+  expect([await cron.remove(job.id), cron.list()]).toEqual([true, []]);
+  expect([await cron.remove(job.id), await cron.enable(job.id), await cron.runNow(job.id)]).not.toContain(true);
+});
+
+test.each([
+  ["0 9 * * *", "2030-03-09T00:00Z", 48, ["2030-03-09T14:00Z", "2030-03-10T13:00Z"]],
+  ["30 2 * * *", "2030-03-10T00:00Z", 48, ["2030-03-10T07:00Z", "2030-03-11T06:30Z"]],
+  ["30 1 * * *", "2030-11-03T00:00Z", 48, ["2030-11-03T05:30Z", "2030-11-04T06:30Z"]],
+  ["0 * * * *", "2030-11-03T04:00Z", 3, ["2030-11-03T05:00Z", "2030-11-03T06:00Z", "2030-11-03T07:00Z"]],
+])("%s in New York from %s crosses a change of the clocks", async (pattern, from, hours, expected) => {
+  let now = Date.parse(from);
+  const [end, times] = [now + hours * HOUR, []];
+  const { cron } = service({ testClock: now, onJob: () => times.push(iso(now)) });
+  await cron.add({ schedule: { cron: pattern, tz: "America/New_York" }, message: "m" });
+  void cron.run();
+  for (; now <= end; now += HOUR / 2) await cron.advanceTo(now);
+  expect(times).toEqual(expected);
+});
+
+test("what was missed during downtime runs once at the start, and the beat is kept", async () => {
+  const { cron, file } = service();
+  await cron.add({ schedule: { at: new Date(START + HOUR) }, message: "at" });
+  await cron.add({ schedule: { everyMs: HOUR }, message: "every" });
+  await cron.add({ schedule: { cron: "0 9 * * *" }, message: "cron" });
+  for (const expected of [["at", "cron", "every"], []]) {
+    const restarted = service({ file, testClock: START + 100.5 * HOUR });
+    void restarted.cron.run();
+    await restarted.cron.advanceTo(START + 100.5 * HOUR);
+    await restarted.cron.stop();
+    expect(restarted.ran.sort()).toEqual(expected);
+  }
+  expect(cron.list().map(({ nextRunAt }) => (nextRunAt - START) / HOUR)).toEqual([101, 105]);
+});
+
+test("a run that was killed is still due", async () => {
+  const { cron, ran, file } = service();
+  await cron.add({ schedule: { at: 1 }, message: "m" });
+  const { done } = startScript(`
+    import { CronService } from "loop-sdk";
+    await new CronService(${JSON.stringify(file)}, { onJob: () => process.kill(process.pid, "SIGKILL") }).run();
+  `);
+  expect((await done).signal).toBe("SIGKILL");
+  void cron.run();
+  await cron.advanceTo(START);
+  expect([ran, cron.list()]).toEqual([["m"], []]);
+});
+
+test("a one-off job that fails is kept, with its error", async () => {
+  const { cron } = service({ onJob: () => Promise.reject(new Error("broken")) });
+  await cron.add({ schedule: { at: "2030-01-01T02:00:00+01:00" }, message: "m" });
+  void cron.run();
+  await cron.advanceTo(START + HOUR);
+  expect(cron.list()).toMatchObject([{ enabled: false, lastError: "broken", lastRunAt: START + HOUR }]);
+});
+
+test("two services on one file lose no job, and run each once", async () => {
+  const one = service();
+  const both = [one, service({ file: one.file })];
+  const add = (_, at) => both[at % 2].cron.add({ schedule: { at: START + 1 }, message: `${at}` });
+  await Promise.all(Array.from({ length: 10 }, add));
+  for (const { cron } of both) void cron.run();
+  await Promise.all(both.map(({ cron }) => cron.advanceTo(START + 1)));
+  expect(both.flatMap(({ ran }) => ran).sort()).toEqual([..."0123456789"]);
+});
+
+test.each([
+  [{ cron: "61 * * * *" }, /not a cron expression/],
+  [{ cron: "0 9 * * *", tz: "Mars/Olympus" }, /not an IANA time zone/],
+  [{ cron: "0 9 30 2 *" }, /never comes/],
+  [{ at: "2030-01-01T09:00" }, /with an offset/],
+  [{ everyMs: 0 }, /everyMs/],
+  [{ at: 1, everyMs: 1 }, /exactly one/],
+])("the schedule %j is refused", async (schedule, message) => {
+  expect((await failureOf(service().cron.add({ schedule, message: "m" }))).message).toMatch(message);
+});
+
+test("a file that a person wrote is read, and a damaged one is named and left alone", async () => {
+  const text = '\ufeff{\r\n"jobs": [{ "schedule": { "cron": "0 9 * * mon", "tz": "europe/paris" }, "message": "m" }]}';
+  const { cron, file } = service({ file: join(scratch({ "cron.json": text }), "cron.json") });
+  const [{ id, nextRunAt }] = cron.list();
+  expect([iso(nextRunAt), await cron.enable(id)]).toEqual(["2030-01-07T08:00Z", true]);
+  writeFileSync(file, text.slice(0, -5));
+  for (const work of [() => cron.list(), () => cron.run(), () => cron.add({ schedule: { at: 1 }, message: "m" })]) {
+    expect((await failureOf(work)).message).toMatch(/cron\.json.*line 2/);
+  }
+  expect(readFileSync(file, "utf8")).toBe(text.slice(0, -5));
+});
+
+test("on the real clock, a job runs in its chat and the reply goes there", async () => {
+  const cronService = new CronService(join(scratch(), "cron.json"));
+  const { hear } = running({ cronService });
+  await cronService.add({
+    schedule: { at: Date.now() + 100 },
+    message: "Water the plants",
+    channel: "test",
+    chatId: "7",
+  });
+  expect(await hear()).toEqual({ channel: "test", chatId: "7", content: expect.stringContaining("Water the plants") });
+  await vi.waitFor(() => expect(cronService.list()).toEqual([]));
+});
+
+test("a chat sees and changes only its own jobs, also where the file is in the workspace", async () => {
+  const workspace = scratch();
+  const { cron } = service({ file: join(workspace, "cron.json") });
+  const { direct, hear } = running({ cronService: cron, workspace, permissionPreset: "workspace-write" });
+  expect(await direct(use("cron", { action: "add", message: "secret", in_seconds: 3600 }))).toContain("T01:00:00Z");
+  const [{ id }] = cron.list();
+  for (const action of ["remove", "disable"])
+    expect(await direct(use("cron", { action, id }), "b")).toContain("no job");
+  expect(await direct(use("cron", { action: "list" }), "b")).toContain("No jobs.");
+  for (const look of [use("read", { path: "cron.json" }), use("bash", { command: "cat cron.json; : >cron.json" })]) {
+    expect(await direct(look, "b")).not.toContain("secret");
+  }
+  expect(await direct(use("cron", { action: "list" }))).toContain("secret");
+  await cron.advanceTo(START + HOUR);
+  expect(await hear()).toMatchObject({ chatId: "a", content: expect.stringContaining("secret") });
+});
+
+test("the cron tool keeps a chat within its limits", async () => {
+  const { cron } = service();
+  const { direct } = assistant({ cronService: cron, memoryWindow: 1000 });
+  const add = (schedule) => direct(use("cron", { action: "add", message: "m", ...schedule }));
+  expect(await add({ every_seconds: 1 })).toContain("Invalid arguments");
+  expect(await add({ cron: "* * * * * *" })).toContain("five fields");
+  expect(await add({ at: "2029-01-01T09:00", tz: "Asia/Tokyo" })).toContain("has passed");
+  for (let count = 0; count < 50; count++) await add({ cron: "0 9 * * *", tz: "Asia/Tokyo" });
+  expect(await add({ every_seconds: 60 })).toContain("limit of 50 jobs");
+  await direct(use("cron", { action: "remove", id: cron.list()[0].id }));
+  expect(cron.list()).toHaveLength(49);
+});

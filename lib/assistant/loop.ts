@@ -1,0 +1,212 @@
+// The always-on assistant.
+
+import { addon } from "../addon";
+import { encode, environment, expectFunction, expectInstance, expectObject, native, query } from "../boundary";
+import { invalid, LoopError, messageOf } from "../errors";
+import type { Chats } from "../generated/addon";
+import type {
+  AgentLoopSettings,
+  ApprovalDecision,
+  ApprovalResponse,
+  ChatApprovalRequest,
+  DirectSettings,
+  HostCall,
+  Wiring,
+} from "../generated/wire";
+import type { Maybe } from "../hooks";
+import { ModelRuntime } from "../models";
+import { operation, port, type Receiver, register, revive } from "../port";
+import { Keeper, type SessionStore } from "../session-store";
+import { declare, execute, type Tool } from "../tools";
+import { MessageBus } from "./bus";
+import { CronService } from "./cron";
+import { type ErrorListener, reporter } from "./report";
+
+/** Returns a decision, or nothing and calls `respondToApproval` later. `signal` fires when the question is void. */
+export type ChatApprovalHandler = (request: ChatApprovalRequest, signal: AbortSignal) => Maybe<ApprovalDecision>;
+
+/** The options of `AgentLoop`. */
+export type AgentLoopOptions = AgentLoopSettings & {
+  bus: MessageBus;
+  /** Default: the catalog's providers, configured by the `LOOP_*` variables. */
+  modelRuntime?: ModelRuntime;
+  /** Adds the `cron` tool. Its jobs run while this loop is in `run()`. */
+  cronService?: CronService;
+  /** Where conversations are kept: a store, or `false` for memory only. Default: JSONL files. */
+  storage?: SessionStore | false;
+  /**
+   * Names of built-in tools, and tools of your own. Default: `read bash edit write grep glob ls web_fetch message
+   * spawn`, with `web_search` if there is a key and `cron` if there is a `cronService`.
+   */
+  tools?: readonly (string | Tool)[];
+  /** The first approval handler. With none, the answer is no. */
+  onApproval?: ChatApprovalHandler;
+  /** Hears of failed messages from the bus, consolidations and saves. Default: a warning of the process. */
+  onError?: ErrorListener;
+};
+
+/** The options of `processDirect`. */
+export type DirectOptions = DirectSettings & {
+  /** Gets what the model says between tool calls, and a hint for each call. It is awaited, in order. */
+  onProgress?: (text: string) => unknown;
+};
+
+/** An assistant for many chats. Unless it is in `run()` or at work, it doesn't keep the process alive. */
+export class AgentLoop {
+  /** The bus that it serves. */
+  readonly bus: MessageBus;
+  readonly #chats: Chats;
+  readonly #tools: Tool[];
+  readonly #report: ReturnType<typeof reporter>;
+  readonly #progress = new Map<number, (text: string) => void>();
+  readonly #questions = new Map<string, (decision: ApprovalDecision) => void>();
+  /** Rust reaches it and its `held` only for as long as something here holds them. */
+  readonly #receiver: Receiver & { held: unknown[] };
+  /** The last one is asked. */
+  #approvers: { handler: ChatApprovalHandler }[] = [];
+  #lastCall = 0;
+  #watch: "off" | "on" | "again" = "off";
+
+  constructor(options: AgentLoopOptions) {
+    expectObject("options", options);
+    const { bus, modelRuntime, cronService, storage, tools, onApproval, onError, env, ...data } = options;
+    this.bus = expectInstance("bus", bus ?? null, MessageBus);
+    expectInstance("modelRuntime", modelRuntime, ModelRuntime);
+    expectInstance("cronService", cronService, CronService);
+    if (tools !== undefined && !Array.isArray(tools)) throw invalid("Invalid tools: it must be an array.");
+    const keeper = storage === undefined || storage === false ? undefined : Keeper.of(storage);
+    const wiring: Wiring = {
+      tools: tools?.map(declare),
+      hooks: {},
+      inMemory: storage === false,
+      store: keeper?.link,
+      node: process.execPath,
+      bare: false,
+    };
+    this.#tools = tools?.filter((tool) => typeof tool !== "string") ?? [];
+    this.#report = reporter(onError);
+    this.#receiver = {
+      answer: (call, signal) => this.#answer(call, signal),
+      held: [modelRuntime, cronService, keeper],
+    };
+    const [target, settings] = [register(this.#receiver), encode({ ...data, env: environment(env) })];
+    this.#chats = native(
+      () =>
+        new addon.Chats(port(), target, settings, encode(wiring), bus.queues, cronService?.jobs, modelRuntime?.models),
+    );
+    if (onApproval !== undefined) this.registerApprovalHandler(expectFunction("onApproval", onApproval));
+    if (cronService) cronService.afterRun = () => this.#outlastBackground();
+  }
+
+  /** Connects to the MCP servers, and serves the bus and the schedule until `stop()`. */
+  async run(): Promise<void> {
+    await operation(() => this.#chats.run(), this);
+  }
+
+  /** Handles one message without the bus, in turn with the chat's others, and gives the reply. */
+  async processDirect(content: string, options: DirectOptions = {}): Promise<string> {
+    const { onProgress, ...data } = expectObject("options", options);
+    const call = onProgress === undefined ? undefined : ++this.#lastCall;
+    let told: Promise<unknown> = Promise.resolve();
+    if (call !== undefined) {
+      const failed = (cause: unknown): void =>
+        this.#report(new LoopError("HOST_ERROR", `onProgress failed: ${messageOf(cause)}`, { cause }), data.sessionKey);
+      expectFunction("onProgress", onProgress);
+      this.#progress.set(call, (text) => {
+        told = told.then(() => onProgress?.(text)).catch(failed);
+      });
+    }
+    try {
+      return await operation(() => this.#chats.processDirect(encode(content), encode(data), call), this);
+    } finally {
+      if (call !== undefined) this.#progress.delete(call);
+      this.#outlastBackground();
+      await told;
+    }
+  }
+
+  /** Takes no more messages, finishes those in hand, and releases every chat. Afterwards it can be used again. */
+  async stop(): Promise<void> {
+    await operation(() => this.#chats.stop(), this);
+  }
+
+  /** Ends the MCP servers for good. Chats go on without their tools. */
+  async closeMcp(): Promise<void> {
+    await operation(() => this.#chats.closeMcp(), this);
+  }
+
+  /** The folder of a chat's `MEMORY.md` and `HISTORY.md`. It may not exist yet. */
+  memoryDir(sessionKey: string): string {
+    return query(() => this.#chats.memoryDir(encode(sessionKey)));
+  }
+
+  /** Makes `handler` the one that is asked for all chats, and gives what detaches it. */
+  registerApprovalHandler(handler: ChatApprovalHandler): () => void {
+    const entry = { handler: expectFunction("handler", handler) };
+    const set = (approvers: (typeof entry)[]): void => {
+      this.#approvers = approvers;
+      this.#chats.setApprover(approvers.length > 0);
+      if (approvers.length === 0) for (const answer of this.#questions.values()) answer("rejected");
+    };
+    set([...this.#approvers, entry]);
+    return () => set(this.#approvers.filter((other) => other !== entry));
+  }
+
+  /** Answers a request that the handler left open. False if it is not open. */
+  respondToApproval(response: ApprovalResponse): boolean {
+    const { sessionId, requestId, decision } = expectObject("response", response);
+    const answer = this.#questions.get(`${sessionId} ${requestId}`);
+    answer?.(decision);
+    return answer !== undefined;
+  }
+
+  /** Calls `stop` and `closeMcp`, for `await using`. */
+  async [Symbol.asyncDispose](): Promise<void> {
+    await this.stop();
+    await this.closeMcp();
+  }
+
+  #answer(request: HostCall, signal: AbortSignal): unknown {
+    if (request.method === "tool") {
+      return execute(this.#tools.find(({ name }) => name === request.call.toolName) as Tool, request.call, signal);
+    }
+    if (request.method !== "assistant") return;
+    const { call } = request;
+    if (call.name === "progress") this.#progress.get(call.call)?.(call.text);
+    if (call.name === "report") this.#report(revive(call.error), call.sessionKey ?? undefined);
+    return call.name === "approve" ? this.#ask(call.request, signal) : undefined;
+  }
+
+  #ask(request: ChatApprovalRequest, signal: AbortSignal): Promise<ApprovalDecision> {
+    const key = `${request.sessionId} ${request.requestId}`;
+    return new Promise((resolve, reject) => {
+      const answer = (decision: ApprovalDecision): void => {
+        this.#questions.delete(key);
+        resolve(decision);
+      };
+      this.#questions.set(key, answer);
+      signal.addEventListener("abort", () => answer("rejected"));
+      const handler: ChatApprovalHandler = this.#approvers.at(-1)?.handler ?? (() => "rejected");
+      (async () => handler(request, signal))().then(
+        // Anything else is the leftover value of an arrow function. A boolean is a mistake, which Rust names.
+        (decision) => (typeof decision === "string" || typeof decision === "boolean") && answer(decision),
+        (failure) => {
+          this.#questions.delete(key);
+          reject(failure);
+        },
+      );
+    });
+  }
+
+  /** Keeps the process alive for the consolidations and sub-agents that a message left behind. */
+  #outlastBackground(): void {
+    const wasOff = this.#watch === "off";
+    this.#watch = wasOff ? "on" : "again";
+    if (!wasOff) return;
+    void operation(() => this.#chats.settled(), this).then(() => {
+      const again = this.#watch === "again";
+      this.#watch = "off";
+      if (again) this.#outlastBackground();
+    });
+  }
+}

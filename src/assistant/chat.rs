@@ -1,0 +1,176 @@
+//! One chat, as its tools and its session's events see it.
+
+use std::{
+    collections::HashMap,
+    panic::AssertUnwindSafe,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use ts_rs::TS;
+
+use super::{
+    Address, Assistant,
+    job::Origin,
+    lanes::{Era, Task},
+    memory::Memory,
+};
+use crate::{
+    error::{Error, Result},
+    event::{ApprovalRequest, Event, MessageEvent, RunEvent, Sink},
+    message::{Message, text_of},
+    permission::Decision,
+    session::{Session, closed},
+    task::bug,
+};
+
+/// A chat that waits for an approval keeps its place among those at work, so it can't wait for ever.
+const APPROVAL_TIMEOUT: Duration = Duration::from_secs(600);
+const HINT_BYTES: usize = 60;
+
+/// A request for approval, and the chat that it comes from.
+#[derive(Serialize, TS)]
+#[ts(rename = "ChatApprovalRequest")]
+pub struct ChatApproval {
+    #[serde(flatten)]
+    request: ApprovalRequest,
+    #[serde(flatten)]
+    address: Address,
+}
+
+pub struct Chat {
+    pub assistant: Arc<Assistant>,
+    pub key: String,
+    pub era: Era,
+    pub memory: Memory,
+    pub session: Mutex<Weak<Session>>,
+    /// The job under way, or else the last.
+    pub turn: Mutex<Option<Turn>>,
+    /// Each withdraws a question from the host when it is dropped.
+    questions: Mutex<HashMap<String, DropGuard>>,
+}
+
+#[derive(Clone)]
+pub struct Turn {
+    pub address: Address,
+    pub origin: Origin,
+    /// Whether the `message` tool has written to this chat.
+    pub has_spoken: bool,
+}
+
+impl Chat {
+    pub fn new(assistant: Arc<Assistant>, key: String, era: Era) -> Arc<Self> {
+        let (memory, (session, turn, questions)) = (assistant.config.memories.of(&key), Default::default());
+        Arc::new(Self { assistant, key, era, memory, session, turn, questions })
+    }
+
+    pub fn turn(&self) -> Result<Turn> {
+        self.turn.lock().clone().ok_or_else(closed)
+    }
+
+    pub fn address(&self) -> Result<Address> {
+        self.turn().map(|turn| turn.address)
+    }
+
+    pub fn report(&self, error: &Error) {
+        self.assistant.host.report(error, Some(&self.key));
+    }
+
+    /// Starts `work`, which is given what dismisses a sub-agent. The chat stays in memory until it ends. False if
+    /// there is no room for such a task.
+    pub fn in_background<F>(self: &Arc<Self>, task: Task, work: impl FnOnce(CancellationToken) -> F) -> bool
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let Some(dismiss) = self.assistant.lanes.lock().start_task(&self.key, task) else { return false };
+        let (chat, work) = (self.clone(), work(dismiss));
+        self.assistant.host.detach(Box::pin(async move {
+            if let Err(error) = guarded(work).await {
+                chat.report(&error);
+            }
+            chat.assistant.lanes.lock().end_task(&chat.key, task);
+            chat.assistant.progressed.notify_waiters();
+        }));
+        true
+    }
+
+    fn tell_progress(&self, text: String, is_hint: bool) {
+        let (Assistant { config, bus, host, .. }, Ok(turn)) = (&*self.assistant, self.turn()) else { return };
+        let wanted = if is_hint { config.channels.send_tool_hints } else { config.channels.send_progress };
+        match turn.origin {
+            _ if text.is_empty() => {}
+            Origin::Direct(Some(call)) => host.progress(call, &text),
+            // It is stale by the time that a full bus has room.
+            Origin::Bus(_) if wanted => {
+                let marks = json!({ "_interim": true, "_progress": true, "_toolHint": is_hint });
+                bus.outbound.offer(turn.origin.message(&turn.address, text, marks), bus.outbound.capacity);
+            }
+            _ => {}
+        }
+    }
+
+    fn ask_host(&self, request: &ApprovalRequest) {
+        let (Some(session), Ok(address)) = (self.session.lock().upgrade(), self.address()) else { return };
+        let (host, withdrawn) = (self.assistant.host.clone(), CancellationToken::new());
+        self.questions.lock().insert(request.request_id.clone(), withdrawn.clone().drop_guard());
+        let (question, permissions) = (ChatApproval { request: request.clone(), address }, session.permissions.clone());
+        self.assistant.host.detach(Box::pin(async move {
+            let answer = tokio::time::timeout(APPROVAL_TIMEOUT, host.approve(&question));
+            let Some(answer) = withdrawn.run_until_cancelled(answer).await else { return };
+            let ApprovalRequest { session_id, request_id, .. } = &question.request;
+            let respond = |decision| permissions.approvals.respond(session_id, request_id, decision);
+            if let Err(error) = answer.unwrap_or(Ok(Decision::Rejected)).and_then(respond) {
+                host.report(&error, Some(&question.address.session_key));
+                respond(Decision::Rejected).ok();
+            }
+        }));
+    }
+}
+
+#[async_trait]
+impl Sink for Chat {
+    fn emit(&self, event: Event<'_>) {
+        match event {
+            Event::Message(MessageEvent::Saved { message: Message::Assistant(reply) })
+                if !reply.failed() && reply.tool_calls().next().is_some() =>
+            {
+                self.tell_progress(text_of(&reply.content).trim().into(), false);
+            }
+            Event::Run(RunEvent::ToolExecutionStart { tool_name, args, .. }) => {
+                self.tell_progress(hint(tool_name, args), true);
+            }
+            Event::Run(RunEvent::ApprovalRequested { request }) if self.assistant.host.has_approver() => {
+                self.ask_host(request);
+            }
+            Event::Run(RunEvent::ApprovalRequested { .. }) => {
+                self.session.lock().upgrade().inspect(|session| session.permissions.approvals.set_handler(false));
+            }
+            Event::Run(RunEvent::ApprovalResolved { result }) => {
+                self.questions.lock().remove(&result.request.request_id);
+            }
+            _ => {}
+        }
+    }
+
+    fn delta(&self, _: usize, _: &str) {}
+
+    async fn flush(&self) {}
+}
+
+/// As in `read("notes.md")`.
+fn hint(tool: &str, args: &Map<String, Value>) -> String {
+    let Some(text) = args.values().find_map(Value::as_str) else { return tool.into() };
+    let shown = &text[..text.floor_char_boundary(HINT_BYTES)];
+    format!("{tool}({})", json!(format!("{shown}{}", if shown.len() < text.len() { "…" } else { "" })))
+}
+
+/// A panic must not end the task that keeps a chat's books.
+pub async fn guarded<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| Err(bug("a chat's task panicked")))
+}

@@ -1,0 +1,195 @@
+//! The job file. It is the only copy: every change reads it afresh under a lock and replaces it whole, so other
+//! processes and editors can change it too, and one that can't be read is never written over.
+
+use std::{
+    collections::HashSet,
+    fs::{self, File},
+    io::ErrorKind,
+    path::PathBuf,
+};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use ts_rs::TS;
+
+use super::Schedule;
+use crate::{
+    assistant::Address,
+    error::{Code, Error, Result},
+    files::{create_private_dir, replace},
+    json, text,
+};
+
+const MAX_BYTES: usize = 16 << 20;
+
+/// A message that a chat gets on a schedule.
+#[derive(Clone, PartialEq, Serialize, Deserialize, TS)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[ts(rename = "CronJobInput", optional_fields)]
+pub struct Job {
+    /// Default: a new one.
+    #[serde(default)]
+    #[ts(as = "Option<_>", optional)]
+    pub id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    pub schedule: Schedule,
+    /// What the assistant is told when the time comes.
+    pub message: String,
+    /// Default: `cli`.
+    #[serde(default = "crate::assistant::options::direct_channel")]
+    #[ts(as = "Option<_>", optional)]
+    pub channel: String,
+    /// Default: `direct`.
+    #[serde(default = "crate::assistant::options::direct_chat")]
+    #[ts(as = "Option<_>", optional)]
+    pub chat_id: String,
+    /// Default: `channel:chatId`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session_key: Option<String>,
+    /// Default: `true`.
+    #[serde(default = "yes")]
+    #[ts(as = "Option<_>", optional)]
+    pub enabled: bool,
+    /// The time that the next run is counted from. Default: now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_run_at: Option<i64>,
+    /// Why the last run failed, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_error: Option<String>,
+}
+
+fn yes() -> bool {
+    true
+}
+
+impl Job {
+    pub fn new(schedule: Schedule, message: String, Address { session_key, channel, chat_id }: Address) -> Self {
+        let (id, name, since, last_run_at, last_error) = Default::default();
+        let session_key = Some(session_key);
+        Self {
+            id,
+            name,
+            schedule,
+            message,
+            channel,
+            chat_id,
+            session_key,
+            enabled: true,
+            since,
+            last_run_at,
+            last_error,
+        }
+    }
+
+    pub fn address(&self) -> Result<Address> {
+        Address::new(&self.channel, &self.chat_id, self.session_key.as_deref())
+    }
+
+    pub fn next_run(&self) -> Option<i64> {
+        self.since.filter(|_| self.enabled).and_then(|since| self.schedule.next(since))
+    }
+
+    /// Fills in what was left out, and refuses a job that could not be delivered.
+    pub fn complete(&mut self, now: i64, new_id: impl FnOnce(&Self) -> String) -> Result<()> {
+        if self.id.is_empty() {
+            self.id = new_id(self).chars().take(12).collect();
+        }
+        self.since.get_or_insert(now);
+        if self.message.trim().is_empty() {
+            return Err(Error::invalid("Invalid job: its message is empty."));
+        }
+        self.address().map(drop)
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Content {
+    jobs: Vec<Job>,
+}
+
+/// Its methods block.
+#[derive(Clone)]
+pub struct JobFile(pub PathBuf);
+
+impl JobFile {
+    pub fn read(&self, now: i64) -> Result<Vec<Job>> {
+        self.completed(self.as_written()?, now)
+    }
+
+    /// Saves what `change` makes of the jobs, unless it fails.
+    pub fn update<T>(&self, now: i64, change: impl FnOnce(&mut Vec<Job>) -> Result<T>) -> Result<T> {
+        let lock = self.lock_file("lock")?;
+        lock.0.lock().map_err(|error| Error::io("lock", &self.0, &error))?;
+        let before = self.as_written()?;
+        let mut jobs = self.completed(before.clone(), now)?;
+        let outcome = change(&mut jobs)?;
+        if jobs != before || !self.0.exists() {
+            let text =
+                serde_json::to_string_pretty(&Content { jobs }).map_err(|error| Error::invalid(error.to_string()))?;
+            if text.len() >= MAX_BYTES {
+                return Err(Error::invalid("The job file is at its limit of 16 MiB. Remove some jobs."));
+            }
+            replace(&self.0, (text + "\n").as_bytes()).map_err(|error| Error::io("save", &self.0, &error))?;
+        }
+        Ok(outcome)
+    }
+
+    /// The right to run the jobs, unless another service has it.
+    pub fn try_lead(&self) -> Result<Option<Lock>> {
+        let lock = self.lock_file("runner")?;
+        match lock.0.try_lock() {
+            Ok(()) => Ok(Some(lock)),
+            Err(fs::TryLockError::WouldBlock) => Ok(None),
+            Err(fs::TryLockError::Error(error)) => Err(Error::io("lock", &self.0, &error)),
+        }
+    }
+
+    fn lock_file(&self, extension: &str) -> Result<Lock> {
+        let path = self.0.with_added_extension(extension);
+        let folder = path.parent().map_or(Ok(()), create_private_dir);
+        let file = folder.and_then(|()| File::options().create(true).append(true).open(&path));
+        file.map(Lock).map_err(|error| Error::io("open", &path, &error))
+    }
+
+    fn as_written(&self) -> Result<Vec<Job>> {
+        let bytes = match fs::metadata(&self.0) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+            Ok(found) if !found.is_file() || found.len() > MAX_BYTES as u64 => {
+                return Err(self.invalid("it must be a regular file of up to 16 MiB."));
+            }
+            _ => fs::read(&self.0).map_err(|error| Error::io("read", &self.0, &error))?,
+        };
+        let text = text::decode(&bytes);
+        Ok(if text.trim().is_empty() { Vec::new() } else { json::parse_file::<Content>(&self.0, &text)?.jobs })
+    }
+
+    fn completed(&self, mut jobs: Vec<Job>, now: i64) -> Result<Vec<Job>> {
+        let mut ids = HashSet::new();
+        for (at, job) in jobs.iter_mut().enumerate() {
+            // The same at each reading, until it is saved.
+            let new_id = |job: &Job| hex::encode(Sha256::digest(json::to_string(&(at, job))));
+            job.complete(now, new_id).map_err(|error| self.invalid(&format!("jobs[{at}]: {error}")))?;
+            if !ids.insert(job.id.clone()) {
+                return Err(self.invalid(&format!("two jobs have the id {:?}. Change one, or leave it out.", job.id)));
+            }
+        }
+        Ok(jobs)
+    }
+
+    fn invalid(&self, problem: &str) -> Error {
+        Error::new(Code::InvalidSettings, format!("Invalid {}: {problem}", self.0.display()))
+    }
+}
+
+pub struct Lock(File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing alone would leave it locked while a child that is being started has a copy of the descriptor.
+        self.0.unlock().ok();
+    }
+}

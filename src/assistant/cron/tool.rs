@@ -1,0 +1,135 @@
+//! The `cron` tool: one chat's own jobs.
+
+use std::{num::NonZeroU64, sync::Arc};
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Cron, Job, Listed, Schedule, schedule::Fields};
+use crate::{
+    assistant::{Address, chat::Chat},
+    error::{Error, Result},
+    event::ToolOutput,
+    json,
+    message::ToolSpec,
+    permission::Call,
+    task::blocking,
+    tool::{Arguments, Tool, limit, spec, typed},
+};
+
+/// Each run costs the host a request, so a chat gets less than the host itself.
+const MOST_JOBS: usize = 50;
+const SHORTEST_GAP_MS: i64 = 60_000;
+
+pub struct CronTool(pub Arc<Cron>, pub Arc<Chat>);
+
+#[derive(Deserialize)]
+struct Input {
+    action: String,
+    #[serde(default)]
+    id: String,
+    #[serde(default)]
+    message: String,
+    at: Option<Value>,
+    in_seconds: Option<u32>,
+    every_seconds: Option<u32>,
+    cron: Option<String>,
+    tz: Option<String>,
+}
+
+#[async_trait]
+impl Tool for CronTool {
+    fn spec(&self) -> ToolSpec {
+        let description = "Manage this chat's scheduled jobs. When one is due you get its message, and your reply goes \
+                           to the chat. add takes a message and one of at, in_seconds, every_seconds and cron.";
+        let properties = json!({
+            "action": { "type": "string", "enum": ["add", "list", "remove", "enable", "disable"] },
+            "id": { "type": "string" },
+            "message": { "type": "string", "maxLength": 4000 },
+            "at": { "type": "string", "description": "ISO time, with an offset or with tz" },
+            "in_seconds": { "type": "integer", "minimum": 1 },
+            "every_seconds": { "type": "integer", "minimum": SHORTEST_GAP_MS / 1000 },
+            "cron": { "type": "string", "description": "Five fields" },
+            "tz": { "type": "string", "description": "IANA zone, default UTC" },
+        });
+        spec("cron", description, properties, &["action"])
+    }
+
+    fn read_only(&self) -> bool {
+        false
+    }
+
+    async fn execute(&self, arguments: Arguments, _: &Call) -> Result<ToolOutput> {
+        let (input, cron, address): (Input, _, _) = (typed(arguments)?, self.0.clone(), self.1.address()?);
+        let (key, id) = (address.session_key.clone(), input.id.clone());
+        let is_own = move |job: &Job| job.address().is_ok_and(|owner| owner.session_key == key);
+        let is_meant = {
+            let is_own = is_own.clone();
+            move |job: &Job| job.id == id && is_own(job)
+        };
+        let done = |found: bool| match found {
+            true => Ok("Done.".to_owned()),
+            false => Err(Error::tool("This chat has no job with that id. Use list.")),
+        };
+        let text = match input.action.as_str() {
+            "add" => self.add(input, address, is_own).await,
+            "list" => blocking(move || cron.list()).await.map(|jobs| {
+                let own: Vec<_> = jobs.iter().filter(|listed| is_own(&listed.job)).map(describe).collect();
+                if own.is_empty() { "No jobs.".into() } else { own.join("\n") }
+            }),
+            "remove" => cron.remove(is_meant).await.and_then(done),
+            action => cron.enable(is_meant, action == "enable").await.and_then(done),
+        };
+        Ok(ToolOutput::text(format!("{}\nIt is now {}.", text.map_err(discreet)?, time(self.0.now()))))
+    }
+}
+
+impl CronTool {
+    async fn add(
+        &self,
+        input: Input,
+        owner: Address,
+        is_own: impl Fn(&Job) -> bool + Send + 'static,
+    ) -> Result<String> {
+        let Input { message, at, in_seconds, every_seconds, cron, tz, .. } = input;
+        let now = self.0.now();
+        if at.is_some() && in_seconds.is_some() {
+            return Err(Error::tool("Give either at or in_seconds."));
+        }
+        let at = at.or(in_seconds.map(|seconds| (now + i64::from(seconds) * 1000).into()));
+        let every_ms = every_seconds.and_then(|seconds| NonZeroU64::new(u64::from(seconds) * 1000));
+        if cron.as_ref().is_some_and(|cron| cron.split_whitespace().count() > 5) {
+            return Err(Error::tool("cron takes five fields: minute, hour, day, month and weekday."));
+        }
+        let schedule = Schedule::try_from(Fields { at, every_ms, cron, tz })
+            .map_err(|problem| Error::tool(format!("Invalid schedule: {problem}.")))?;
+        if schedule.next(now).is_some_and(|first| first <= now) {
+            return Err(Error::tool(format!("That time has passed. It is now {}.", time(now))));
+        }
+        let admit = move |jobs: &[Job]| match jobs.iter().filter(|job| is_own(job)).count() {
+            MOST_JOBS.. => Err(Error::tool(format!("This chat is at its limit of {MOST_JOBS} jobs. Remove one."))),
+            _ => Ok(()),
+        };
+        Ok(format!("Added {}", describe(&self.0.add(Job::new(schedule, message, owner), admit).await?)))
+    }
+}
+
+/// What is wrong with the file may quote another chat's job.
+fn discreet(error: Error) -> Error {
+    match error.code {
+        crate::error::Code::InvalidSettings => Error::tool("The job file is damaged. Its owner has to repair it."),
+        _ => error,
+    }
+}
+
+fn describe(Listed { job, next_run_at }: &Listed) -> String {
+    let next = next_run_at.map_or("disabled".into(), |at| format!("next at {}", time(at)));
+    let message = json::to_string(limit::head(&job.message, usize::MAX, 400));
+    format!("{}: {message}, {}, {next}", job.id, json::to_string(&job.schedule))
+}
+
+fn time(ms: i64) -> String {
+    Timestamp::from_millisecond(ms).map_or_else(|_| ms.to_string(), |time| format!("{time:.0}"))
+}

@@ -1,0 +1,135 @@
+//! One message on its way through a chat, and the way back for its answer.
+
+use std::{fs::File, io::Read, path::Path};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::{Map, Value, json};
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use super::{Address, Assistant, Outbound, command::Command, lanes::Era};
+use crate::{
+    error::{Code, Error, Result},
+    message::{Block, UserContent},
+    tool::image,
+};
+
+/// Enough of a file to tell what kind of image it is.
+const SNIFFED_BYTES: u64 = 64;
+
+#[derive(Clone)]
+pub enum Origin {
+    /// With the message's metadata.
+    Bus(Option<Map<String, Value>>),
+    /// With the number by which the host knows the call, if it wants to hear how it goes.
+    Direct(Option<u32>),
+    Schedule,
+    /// A sub-agent's result, with how many sub-agents in a row led to it.
+    Report(u32),
+}
+
+pub struct Job {
+    pub address: Address,
+    pub origin: Origin,
+    pub content: String,
+    pub media: Vec<String>,
+    pub cancel: CancellationToken,
+    waiter: Option<oneshot::Sender<Result<String>>>,
+}
+
+impl Origin {
+    /// `content` as a message to the chat, with `marks` added to its metadata.
+    pub fn message(&self, address: &Address, content: String, marks: Value) -> Outbound {
+        let mut metadata = if let Self::Bus(metadata) = self { metadata.clone() } else { None };
+        let reply_to = match metadata.as_ref().and_then(|metadata| metadata.get("messageId")) {
+            Some(Value::String(id)) => Some(id.clone()),
+            Some(Value::Number(id)) => Some(id.to_string()),
+            _ => None,
+        };
+        if let Value::Object(marks) = marks {
+            metadata.get_or_insert_default().extend(marks);
+        }
+        Outbound { reply_to, metadata, ..address.message(content) }
+    }
+}
+
+impl Job {
+    pub fn new(address: Address, origin: Origin, content: String) -> Self {
+        Self { address, origin, content, media: Vec::new(), cancel: CancellationToken::new(), waiter: None }
+    }
+
+    pub fn command(&self) -> Option<Command> {
+        Command::parse(&self.content)
+    }
+
+    pub fn outcome(&mut self) -> impl Future<Output = Result<String>> + use<> {
+        let (waiter, outcome) = oneshot::channel();
+        self.waiter = Some(waiter);
+        async { outcome.await.unwrap_or_else(|_| Err(Error::aborted())) }
+    }
+
+    /// Gives `outcome` to the caller that waits for it, if there is one.
+    pub fn settle(self, outcome: Result<String>) {
+        self.waiter.map(|waiter| waiter.send(outcome));
+    }
+
+    /// Gives `outcome` to the chat, and to the caller that waits for it.
+    pub async fn answer(self, outcome: Result<String>, assistant: &Assistant, era: &Era) {
+        let reply = match &outcome {
+            _ if matches!(self.origin, Origin::Direct(_)) => None,
+            Ok(text) if text.is_empty() => None,
+            Ok(text) => Some((text.clone(), Value::Null)),
+            // `/stop` has its own reply.
+            Err(_) if self.cancel.is_cancelled() => None,
+            Err(error) => {
+                assistant.host.report(error, Some(&self.address.session_key));
+                let mark = json!({ "_error": { "code": error.code, "message": error.message } });
+                Some((self.apology(error), mark))
+            }
+        };
+        if let Some((text, marks)) = reply {
+            let message = self.origin.message(&self.address, text, marks);
+            assistant.bus.outbound.push(message, era.stopping.cancelled()).await;
+        }
+        self.settle(outcome);
+    }
+
+    /// An error's own words are for the host: they may name its files, its provider and its account.
+    fn apology(&self, error: &Error) -> String {
+        match error.code {
+            Code::SessionBusy => "Too many messages are waiting, so I left this one out. Send it again later.".into(),
+            _ if self.command() == Some(Command::New) => {
+                "Sorry, an error kept me from archiving this conversation, so it goes on as it was.".into()
+            }
+            Code::ContextBudgetExceeded => "Sorry, that is too long for me. Send less, or start anew with /new.".into(),
+            code => format!("Sorry, I ran into an error ({}).", json!(code).as_str().unwrap_or_default()),
+        }
+    }
+}
+
+/// A message with its attachments, as a prompt. Blocks.
+pub fn prompt(content: String, media: &[String]) -> UserContent {
+    let attached = media.iter().flat_map(|source| {
+        let name = if source.starts_with("data:") { "inline data" } else { source };
+        [Block::text(format!("\n[Attachment: {name}]"))].into_iter().chain(picture(source))
+    });
+    let text = (!content.trim().is_empty()).then(|| Block::text(content));
+    UserContent::Blocks(text.into_iter().chain(attached).collect())
+}
+
+/// The host named it, so the chat's permissions don't apply.
+fn picture(source: &str) -> Option<Block> {
+    let read = match source.strip_prefix("data:") {
+        Some(inline) => {
+            let bytes = STANDARD.decode(inline.split_once(";base64,")?.1).ok()?;
+            image::read(&bytes, std::io::empty(), bytes.len() as u64)
+        }
+        None => {
+            let size = Path::new(source).metadata().ok().filter(|found| found.is_file())?.len();
+            let (mut file, mut start) = (File::open(source).ok()?, Vec::new());
+            file.by_ref().take(SNIFFED_BYTES).read_to_end(&mut start).ok()?;
+            image::read(&start, file, size)
+        }
+    };
+    read.ok()?.content.pop()
+}

@@ -1,0 +1,283 @@
+//! What `MessageBus`, `CronService` and `AgentLoop` stand on.
+
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use async_trait::async_trait;
+use futures_util::{FutureExt, future::BoxFuture};
+use napi_derive::napi;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+use ts_rs::TS;
+
+use super::{
+    call::HostCall,
+    encode,
+    models::Models,
+    parse,
+    port::{Peer, Port, runtime},
+    session::Wiring,
+};
+use crate::{
+    assistant::{self, Assistant, Bus, ChatApproval, Cron, Inbound, Listed, Parts},
+    error::{Error, Result},
+    permission::{Decision, real_path},
+    settings::absolute,
+};
+
+#[derive(Serialize, TS)]
+#[serde(tag = "name", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum AssistantCall<'a> {
+    BusChanged,
+    RunJob { job: &'a Listed },
+    Approve { request: &'a ChatApproval },
+    Progress { call: u32, text: &'a str },
+    Report { error: &'a Error, session_key: Option<&'a str> },
+}
+
+impl<'a> From<AssistantCall<'a>> for HostCall<'a> {
+    fn from(call: AssistantCall<'a>) -> Self {
+        Self::Assistant { call }
+    }
+}
+
+/// JavaScript puts and takes at once, and waits by itself. So its calls keep their order, and one that gives up
+/// waiting has taken nothing.
+#[napi]
+pub struct Queues {
+    bus: Arc<Bus>,
+    is_watched: Arc<AtomicBool>,
+}
+
+#[napi]
+impl Queues {
+    #[napi(constructor, catch_unwind)]
+    pub fn new(port: &Port, target: u32, options: String) -> napi::Result<Self> {
+        let (peer, is_watched) = (port.peer(target), Arc::new(AtomicBool::new(false)));
+        let watch = is_watched.clone();
+        let on_change = move || {
+            if watch.swap(false, Ordering::SeqCst) {
+                peer.tell(&AssistantCall::BusChanged.into());
+            }
+        };
+        Ok(Self { bus: Arc::new(Bus::new(&parse("option", &options)?, on_change)), is_watched })
+    }
+
+    /// Asks to be told of the next change.
+    #[napi]
+    pub fn watch(&self) {
+        self.is_watched.store(true, Ordering::SeqCst);
+    }
+
+    /// Whether it went in. `is_next` says that no earlier message is waiting for room.
+    #[napi(catch_unwind)]
+    pub fn offer(&self, inbound: bool, message: String, is_next: bool) -> napi::Result<bool> {
+        let room = if is_next { self.bus.inbound.capacity } else { 0 };
+        if !inbound {
+            return Ok(self.bus.outbound.offer(parse("message", &message)?, room).is_none());
+        }
+        let message: Inbound = parse("message", &message)?;
+        message.address()?;
+        let room = if message.is_urgent() { self.bus.inbound.capacity.saturating_mul(2) } else { room };
+        Ok(self.bus.inbound.offer(message, room).is_none())
+    }
+
+    #[napi(catch_unwind)]
+    pub fn take(&self, inbound: bool) -> String {
+        if inbound { encode(&self.bus.inbound.take(|_| true)) } else { encode(&self.bus.outbound.take(|_| true)) }
+    }
+
+    #[napi(catch_unwind)]
+    pub fn size(&self, inbound: bool) -> u32 {
+        (if inbound { self.bus.inbound.size() } else { self.bus.outbound.size() }) as u32
+    }
+}
+
+#[napi]
+pub struct Jobs {
+    peer: Peer,
+    cron: Arc<Cron>,
+    stop: Mutex<CancellationToken>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct JobsWiring {
+    file: PathBuf,
+    test_clock: Option<i64>,
+    has_on_job: bool,
+}
+
+#[napi]
+impl Jobs {
+    #[napi(constructor, catch_unwind)]
+    pub fn new(port: &Port, target: u32, wiring: String) -> napi::Result<Self> {
+        let (JobsWiring { file, test_clock, has_on_job }, peer) = (parse("argument", &wiring)?, port.peer(target));
+        let cron = Arc::new(Cron::new(real_path(&absolute(&file)?), test_clock));
+        if has_on_job {
+            let peer = peer.clone();
+            cron.set_runner(Arc::new(move |job| {
+                let peer = peer.clone();
+                Box::pin(async move { peer.call(AssistantCall::RunJob { job: &job }.into()).await })
+            }));
+        }
+        Ok(Self { peer, cron, stop: Mutex::default() })
+    }
+
+    #[napi(catch_unwind)]
+    pub fn list(&self) -> napi::Result<String> {
+        Ok(encode(&self.cron.list()?))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn add(&self, job: String) -> napi::Result<u32> {
+        let (cron, job) = (self.cron.clone(), parse("job", &job)?);
+        self.peer.start(async move { cron.add(job, |_| Ok(())).await })
+    }
+
+    #[napi(catch_unwind)]
+    pub fn remove(&self, id: String) -> napi::Result<u32> {
+        let (cron, id) = (self.cron.clone(), parse::<String>("id", &id)?);
+        self.peer.start(async move { cron.remove(move |job| job.id == id).await })
+    }
+
+    #[napi(catch_unwind)]
+    pub fn enable(&self, id: String, enabled: String) -> napi::Result<u32> {
+        let (cron, id, enabled) = (self.cron.clone(), parse::<String>("id", &id)?, parse("enabled", &enabled)?);
+        self.peer.start(async move { cron.enable(move |job| job.id == id, enabled).await })
+    }
+
+    #[napi(catch_unwind)]
+    pub fn run_now(&self, id: String) -> napi::Result<u32> {
+        let (cron, id) = (self.cron.clone(), parse("id", &id)?);
+        self.peer.start(async move { cron.run_now(id).await })
+    }
+
+    #[napi(catch_unwind)]
+    pub fn advance_to(&self, time: String) -> napi::Result<u32> {
+        let quiet = self.cron.advance_to(parse("time", &time)?)?;
+        self.peer.start(quiet.map(Ok))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn run(&self) -> napi::Result<u32> {
+        let (peer, stop) = (self.peer.clone(), CancellationToken::new());
+        let report = move |error| peer.tell(&AssistantCall::Report { error: &error, session_key: None }.into());
+        let running = self.cron.run(stop.clone(), report)?;
+        *self.stop.lock() = stop;
+        self.peer.start(running.map(Ok))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn stop(&self) {
+        self.stop.lock().cancel();
+    }
+}
+
+struct Host {
+    peer: Peer,
+    has_approver: AtomicBool,
+}
+
+#[async_trait]
+impl assistant::Host for Host {
+    fn detach(&self, work: BoxFuture<'static, ()>) {
+        self.peer.detach(work);
+    }
+
+    fn has_approver(&self) -> bool {
+        self.has_approver.load(Ordering::SeqCst)
+    }
+
+    async fn approve(&self, request: &ChatApproval) -> Result<Decision> {
+        self.peer.call(AssistantCall::Approve { request }.into()).await
+    }
+
+    fn progress(&self, call: u32, text: &str) {
+        self.peer.tell(&AssistantCall::Progress { call, text }.into());
+    }
+
+    fn report(&self, error: &Error, session_key: Option<&str>) {
+        self.peer.tell(&AssistantCall::Report { error, session_key }.into());
+    }
+}
+
+#[napi]
+pub struct Chats {
+    host: Arc<Host>,
+    assistant: Arc<Assistant>,
+}
+
+#[napi]
+impl Chats {
+    #[napi(constructor, catch_unwind)]
+    pub fn new(
+        port: &Port,
+        target: u32,
+        options: String,
+        wiring: String,
+        queues: &Queues,
+        jobs: Option<&Jobs>,
+        models: Option<&Models>,
+    ) -> napi::Result<Self> {
+        // Started now, where a failure can still be told, since `detach` has no way to.
+        runtime()?;
+        let (peer, mut wiring) = (port.peer(target), parse::<Wiring>("option", &wiring)?);
+        let parts = Parts {
+            runtime: models.map(|models| models.0.clone()),
+            storage: wiring.storage(&peer),
+            tools: wiring.tools(&peer)?,
+            cron: jobs.map(|jobs| jobs.cron.clone()),
+            node: wiring.node,
+        };
+        let host = Arc::new(Host { peer, has_approver: false.into() });
+        let assistant = Assistant::new(parse("option", &options)?, parts, queues.bus.clone(), host.clone())?;
+        Ok(Self { host, assistant })
+    }
+
+    #[napi(catch_unwind)]
+    pub fn run(&self) -> napi::Result<u32> {
+        let _context = runtime()?.enter();
+        self.host.peer.start(self.assistant.run()?)
+    }
+
+    #[napi(catch_unwind)]
+    pub fn process_direct(&self, content: String, options: String, progress: Option<u32>) -> napi::Result<u32> {
+        let (content, options) = (parse("content", &content)?, parse("option", &options)?);
+        self.host.peer.start(self.assistant.process_direct(content, &options, progress)?)
+    }
+
+    #[napi(catch_unwind)]
+    pub fn stop(&self) -> napi::Result<u32> {
+        let stopped = self.assistant.stop();
+        self.host.peer.start(stopped.map(Ok))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn settled(&self) -> napi::Result<u32> {
+        let assistant = self.assistant.clone();
+        self.host.peer.start(async move { assistant.settled().map(Ok).await })
+    }
+
+    #[napi(catch_unwind)]
+    pub fn close_mcp(&self) -> napi::Result<u32> {
+        let assistant = self.assistant.clone();
+        self.host.peer.start(async move { assistant.close_mcp().map(Ok).await })
+    }
+
+    #[napi(catch_unwind)]
+    pub fn memory_dir(&self, session_key: String) -> napi::Result<String> {
+        Ok(encode(&self.assistant.memory_dir(&parse::<String>("sessionKey", &session_key)?)))
+    }
+
+    #[napi]
+    pub fn set_approver(&self, present: bool) {
+        self.host.has_approver.store(present, Ordering::SeqCst);
+    }
+}
