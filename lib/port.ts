@@ -86,7 +86,7 @@ export function breathe(): Promise<void> {
 function drain(): void {
   const batch = port().take();
   if (batch === null) return;
-  setImmediate(drain);
+  if (port().hasMore()) setImmediate(drain);
   for (const run of JSON.parse(batch) as Run[]) {
     (operations.get(run[1])?.scope ?? neutral).runInAsyncScope(dispatch, undefined, run);
   }

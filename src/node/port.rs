@@ -108,7 +108,13 @@ impl Port {
         Ok(Self(shared))
     }
 
-    /// The next batch of frames. Call it until it gives `null`; `wake` is not called before then.
+    /// Whether `take` must be called again. Only if not will `wake` be.
+    #[napi]
+    pub fn has_more(&self) -> bool {
+        self.0.queue.lock().is_awake()
+    }
+
+    /// The next batch of frames.
     #[napi]
     pub fn take(&self) -> Option<String> {
         let batch = self.0.queue.lock().take();

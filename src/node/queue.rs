@@ -13,6 +13,8 @@ use crate::json;
 
 /// JavaScript handles a batch in one go, so this bounds how long its event loop stalls.
 const BATCH_BYTES: usize = 64 << 10;
+/// After a batch this small, as from a provider that sends a word at a time, a second look would find nothing.
+const TRICKLE_BYTES: usize = 128;
 /// How many batches may wait before their sources are slowed.
 const BATCHES_AHEAD: u64 = 4;
 
@@ -56,7 +58,7 @@ impl Queue {
 
     /// Whether the caller must wake JavaScript.
     pub fn needs_waking(&mut self) -> bool {
-        self.queued() > 0 && !std::mem::replace(&mut self.awake, true)
+        (self.queued() > 0 || !self.waiters.is_empty()) && !std::mem::replace(&mut self.awake, true)
     }
 
     /// The next batch. Asking for it says that the one before has been handled.
@@ -69,9 +71,14 @@ impl Queue {
             self.seal();
         }
         let batch = self.full.pop_front();
-        self.awake = batch.is_some();
-        self.taken += u64::from(self.awake);
+        self.taken += u64::from(batch.is_some());
+        let is_trickle = batch.as_ref().is_none_or(|batch| batch.len() < TRICKLE_BYTES);
+        self.awake = !is_trickle || self.queued() > 0 || !self.waiters.is_empty();
         batch
+    }
+
+    pub fn is_awake(&self) -> bool {
+        self.awake
     }
 
     /// Something to wait on, if too much is queued.

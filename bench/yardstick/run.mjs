@@ -1,0 +1,71 @@
+// `npm run bench`: the same scripted work through Loop and its peers, each in a process of its own, in turn.
+// docs/performance.md has the method and the flags.
+
+import { execFileSync } from "node:child_process";
+import { existsSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { parseArgs } from "node:util";
+import { FILES, fileName, fileProof, sourceText } from "./jobs.mjs";
+import { chart, ratios, table } from "./report.mjs";
+import { startModel } from "./start-model.mjs";
+import { WORKLOADS } from "./workloads.mjs";
+
+const { values: options } = parseArgs({
+  options: {
+    drivers: { type: "string", default: "loop,pi,pi-core,ai,agents,floor" },
+    only: { type: "string", default: Object.keys(WORKLOADS).join() },
+    runs: { type: "string", default: "3" },
+    scale: { type: "string", default: "1" },
+    chart: { type: "string" },
+  },
+});
+const here = import.meta.dirname;
+const drivers = options.drivers.split(",");
+if (drivers.some((driver) => driver !== "loop" && driver !== "floor")) {
+  if (Number.parseInt(process.versions.node, 10) < 22) throw new Error("The peers need Node 22.19 or newer.");
+  if (!existsSync(join(here, "node_modules")))
+    execFileSync("npm", ["install", "--ignore-scripts"], { cwd: here, stdio: ["ignore", 2, 2] });
+}
+const baseUrl = await startModel();
+const mebibytesSent = async () =>
+  Number(await (await fetch(baseUrl, { headers: { connection: "close" } })).text()) / 2 ** 20;
+
+async function measure(driver, name, size) {
+  const folder = mkdtempSync(join(tmpdir(), "yardstick-"));
+  for (const part of ["work", "home"]) mkdirSync(join(folder, part));
+  for (let n = 0; n < FILES; n++) writeFileSync(join(folder, "work", fileName(n)), sourceText(4000) + fileProof(n));
+  const env = { PATH: process.env.PATH, HOME: join(folder, "home"), PI_OFFLINE: "1" };
+  const args = (phase) => [join(here, "measure.mjs"), driver, name, phase, size, baseUrl, folder];
+  const phase = (phase) => JSON.parse(execFileSync(process.execPath, args(phase), { env, timeout: 300_000 }));
+  try {
+    if (WORKLOADS[name].prepare) phase("prepare");
+    await mebibytesSent();
+    const figures = phase("run");
+    return figures && { ...figures, sent: await mebibytesSent() };
+  } finally {
+    rmSync(folder, { recursive: true });
+  }
+}
+
+const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
+const medians = (runs) =>
+  Object.fromEntries(Object.keys(runs[0]).map((key) => [key, +median(runs.map((run) => run[key])).toFixed(1)]));
+
+const rows = [];
+for (const name of options.only.split(",")) {
+  const size = Math.round(WORKLOADS[name].size * options.scale);
+  const samples = {};
+  for (let run = 0; run < options.runs; run++) {
+    for (const driver of drivers.filter((driver) => WORKLOADS[name].drivers?.includes(driver) ?? true)) {
+      const sample = await measure(driver, name, size);
+      if (sample) samples[driver] = [...(samples[driver] ?? []), sample];
+    }
+  }
+  const figures = Object.fromEntries(Object.entries(samples).map(([driver, runs]) => [driver, medians(runs)]));
+  console.log(`\n${name}: ${WORKLOADS[name].what.replace("N", size)}; ms, and MiB for rss and sent`);
+  console.table(figures);
+  rows.push(...ratios(name, size, figures));
+}
+if (rows.length > 0) console.log(`\n${table(rows)}`);
+if (options.chart) writeFileSync(options.chart, chart(rows));
