@@ -9,7 +9,7 @@ import type { Port } from "./generated/addon";
 import type { Control, ErrorData, HostCall, MessageEvent, RunEvent, Settlement } from "./generated/wire";
 
 // Taken now, so that a test's fake timers don't stop a run.
-const { setImmediate, setInterval } = timers;
+const { clearImmediate, setImmediate, setInterval } = timers;
 
 /** How many of the values that the host's code threw are kept, to become the causes of errors. */
 const THROWN_KEPT = 256;
@@ -42,6 +42,7 @@ const collected = new FinalizationRegistry<number>((target) => receivers.delete(
 // Made at import, so that it carries no request's context into another's events.
 const neutral = new AsyncResource("Loop");
 let lastTarget = 0;
+let nextDrain: NodeJS.Immediate | undefined;
 let line: { port: Port; keepAlive: NodeJS.Timeout } | undefined;
 
 function connect(): NonNullable<typeof line> {
@@ -84,9 +85,10 @@ export function breathe(): Promise<void> {
 }
 
 function drain(): void {
+  clearImmediate(nextDrain);
   const batch = port().take();
   if (batch === null) return;
-  if (port().hasMore()) setImmediate(drain);
+  nextDrain = port().hasMore() ? setImmediate(drain) : undefined;
   for (const run of JSON.parse(batch) as Run[]) {
     (operations.get(run[1])?.scope ?? neutral).runInAsyncScope(dispatch, undefined, run);
   }
