@@ -1,0 +1,25 @@
+import { cpSync, existsSync, readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { conda } from "../../scripts/conda.mjs";
+import { failureOf, ROOT, scratch } from "../support/scratch";
+import { exec } from "./app";
+
+test("the workflows pass actionlint", async () => {
+  expect(await exec(join(conda("actionlint"), "actionlint"), [".github/workflows/release.yml"], { cwd: ROOT })).toBe("");
+});
+
+test("a release puts each binary in its platform's package, and depends on those", async () => {
+  const platforms = readdirSync(join(ROOT, "npm"));
+  const built = platforms.flatMap((name) => [`builds/${name}/loop-sdk.${name}.node`, `builds/${name}/dist/index.js`]);
+  const cwd = scratch(Object.fromEntries(built.map((path) => [path, ""])));
+  for (const name of ["npm", "package.json"]) cpSync(join(ROOT, name), join(cwd, name), { recursive: true });
+  const manifest = () => JSON.parse(readFileSync(join(cwd, "package.json"), "utf8"));
+  const stage = (tag) => exec(process.execPath, [join(ROOT, "scripts/stage-release.mjs"), tag, "builds"], { cwd });
+
+  expect((await failureOf(stage("v0.0.0"))).message).toMatch(/The tag is v0.0.0/);
+  const { version } = manifest();
+  await stage(`v${version}`);
+  expect(manifest().optionalDependencies).toEqual(Object.fromEntries(platforms.map((name) => [`loop-sdk-${name}`, version])));
+  expect(platforms.filter((name) => !existsSync(join(cwd, `npm/${name}/loop-sdk.${name}.node`)))).toEqual([]);
+});
