@@ -23,7 +23,6 @@ writeFileSync(join(cwd, fileName(0)), fileProof(0));
 const env = { ...process.env, LOOP_AI_PROVIDER: "local", LOOP_AI_BASE_URL: await startModel(), LOOP_MODEL: "m" };
 const open = async () => (await createAgentSession({ cwd, agentDir: join(root, "data"), env })).session;
 
-
 async function sample() {
   // A session's native half is freed a turn after its JavaScript half, and its history a turn after that.
   for (let round = 0; round < 4; round++) {
@@ -64,7 +63,10 @@ async function converse(n) {
   const aborts = n % 5 === 1;
   if (aborts) session.subscribe(({ type }) => type === "message_update" && session.abort());
   const prompt = aborts ? job("text", 500) : job(n % 20 === 0 ? "bash" : "read", 1);
-  const outcome = await session.prompt(prompt).then(({ stopReason }) => stopReason, ({ code }) => code);
+  const outcome = await session.prompt(prompt).then(
+    ({ stopReason }) => stopReason,
+    ({ code }) => code,
+  );
   assert.equal(outcome, aborts ? "ABORTED" : "stop");
   if (n % 3 === 0) session.dispose();
   else if (n % 3 === 1) await session.close();

@@ -14,7 +14,17 @@ export function conda(spec) {
   const whole = join(prefix, "installed");
   if (!existsSync(whole)) {
     rmSync(prefix, { recursive: true, force: true });
-    sh("micromamba", ["create", "--quiet", "--yes", "--prefix", prefix, "--override-channels", "-c", "conda-forge", spec]);
+    sh("micromamba", [
+      "create",
+      "--quiet",
+      "--yes",
+      "--prefix",
+      prefix,
+      "--override-channels",
+      "-c",
+      "conda-forge",
+      spec,
+    ]);
     writeFileSync(whole, "");
   }
   return join(prefix, "bin");

@@ -50,6 +50,16 @@ export async function doesTheJob(app, program, args, { inWorkspace = false } = {
 export async function worksEveryWay(app) {
   await doesTheJob(app, process.execPath, ["esm.mjs"]);
   await doesTheJob(app, process.execPath, ["cjs.cjs"]);
-  const command = ["--offline", "--no", "--prefix", app, "--", "loop", "--permission-preset", "workspace-write", "Fix it"];
+  const command = [
+    "--offline",
+    "--no",
+    "--prefix",
+    app,
+    "--",
+    "loop",
+    "--permission-preset",
+    "workspace-write",
+    "Fix it",
+  ];
   await doesTheJob(app, "npx", command, { inWorkspace: true });
 }

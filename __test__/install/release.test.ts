@@ -6,7 +6,9 @@ import { failureOf, ROOT, scratch } from "../support/scratch";
 import { exec } from "./app";
 
 test("the workflows pass actionlint", async () => {
-  expect(await exec(join(conda("actionlint"), "actionlint"), [".github/workflows/release.yml"], { cwd: ROOT })).toBe("");
+  expect(await exec(join(conda("actionlint"), "actionlint"), [".github/workflows/release.yml"], { cwd: ROOT })).toBe(
+    "",
+  );
 });
 
 test("a release puts each binary in its platform's package, and depends on those", async () => {
@@ -20,6 +22,8 @@ test("a release puts each binary in its platform's package, and depends on those
   expect((await failureOf(stage("v0.0.0"))).message).toMatch(/The tag is v0.0.0/);
   const { version } = manifest();
   await stage(`v${version}`);
-  expect(manifest().optionalDependencies).toEqual(Object.fromEntries(platforms.map((name) => [`loop-sdk-${name}`, version])));
+  expect(manifest().optionalDependencies).toEqual(
+    Object.fromEntries(platforms.map((name) => [`loop-sdk-${name}`, version])),
+  );
   expect(platforms.filter((name) => !existsSync(join(cwd, `npm/${name}/loop-sdk.${name}.node`)))).toEqual([]);
 });

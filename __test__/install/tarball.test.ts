@@ -1,4 +1,14 @@
-import { cpSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, renameSync, rmSync, statSync, symlinkSync } from "node:fs";
+import {
+  cpSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  statSync,
+  symlinkSync,
+} from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
@@ -30,7 +40,10 @@ test("needs no install script and no other package, and takes at most 25 MiB", a
   const { scripts } = JSON.parse(readFileSync(join(modules, "loop-sdk/package.json"), "utf8"));
   expect(Object.keys(scripts).filter((name) => /^(pre|post)?install$/.test(name))).toEqual([]);
   expect(readdirSync(modules).filter((name) => !name.startsWith("."))).toEqual(["loop-sdk"]);
-  const bytes = readdirSync(modules, { recursive: true }).reduce((sum, name) => sum + statSync(join(modules, name)).size, 0);
+  const bytes = readdirSync(modules, { recursive: true }).reduce(
+    (sum, name) => sum + statSync(join(modules, name)).size,
+    0,
+  );
   expect(bytes / 2 ** 20).toBeLessThanOrEqual(25);
 });
 
@@ -64,7 +77,13 @@ test.each([
 });
 
 test.each(["threads", "forks"])("runs under vitest's %s", async (pool) => {
-  await doesTheJob(await installed(), tool("vitest"), ["run", "--globals", "--pool", pool, "--disable-console-intercept"]);
+  await doesTheJob(await installed(), tool("vitest"), [
+    "run",
+    "--globals",
+    "--pool",
+    pool,
+    "--disable-console-intercept",
+  ]);
 });
 
 test.each(["esm", "cjs"])("runs from an esbuild bundle in %s, as an external package", async (format) => {

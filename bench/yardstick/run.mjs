@@ -6,6 +6,7 @@ import { existsSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
+import { median } from "../median.mjs";
 import { FILES, fileName, fileProof, sourceText } from "./jobs.mjs";
 import { chart, ratios, table } from "./report.mjs";
 import { startModel } from "./start-model.mjs";
@@ -48,7 +49,6 @@ async function measure(driver, name, size) {
   }
 }
 
-const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 const medians = (runs) =>
   Object.fromEntries(Object.keys(runs[0]).map((key) => [key, +median(runs.map((run) => run[key])).toFixed(1)]));
 
