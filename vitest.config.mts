@@ -1,11 +1,19 @@
 import { defineConfig } from "vitest/config";
 
+/** The suites that need more than Node. `--mode <name>` runs the one in `__test__/<name>`. */
+const SUITES = {
+  services: {},
+  install: { testTimeout: 300_000, fileParallelism: false },
+  real: { testTimeout: 300_000, globalSetup: ["__test__/real/llama.ts"] },
+};
+
 export default defineConfig(({ mode }) => ({
   test: {
-    include: mode === "services" ? ["__test__/services/*.test.ts"] : ["__test__/*.test.ts", "examples/**/*.test.ts"],
+    include: mode in SUITES ? [`__test__/${mode}/*.test.ts`] : ["__test__/*.test.ts", "examples/**/*.test.ts"],
     setupFiles: ["__test__/support/isolate.ts"],
     testTimeout: 30_000,
     // Tests load the built package as Node does.
     server: { deps: { external: [/\/dist\//] } },
+    ...SUITES[mode],
   },
 }));

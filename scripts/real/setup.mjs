@@ -1,9 +1,10 @@
-// Fetches llama.cpp and a small model into .cache/real, once. Needs micromamba (or llama-server on PATH) and python3.
+// Fetches llama.cpp and a small model into .cache, once. Needs micromamba (or llama-server on PATH) and python3.
 
 import { execFileSync, spawnSync } from "node:child_process";
 import { existsSync, mkdirSync, renameSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { conda } from "../conda.mjs";
 
 const MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const MODEL_FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"];
@@ -14,24 +15,14 @@ const CACHE = here("../../.cache/real");
 const isInstalled = (program) => !spawnSync(program, ["--version"]).error;
 const run = (program, ...args) => execFileSync(program, args, { cwd: CACHE, stdio: "inherit" });
 
-function need(program, remedy) {
-  if (!isInstalled(program)) throw new Error(`npm run test:real needs ${program}. ${remedy}`);
-}
-
 function server() {
-  const cached = join(CACHE, "llama/bin/llama-server");
-  if (isInstalled(cached)) return cached;
-  if (isInstalled("llama-server")) return "llama-server";
-  need("micromamba", "Install it, or put llama.cpp's llama-server on PATH.");
-  rmSync(join(CACHE, "llama"), { recursive: true, force: true });
-  run("micromamba", "create", "-qy", "-p", join(CACHE, "llama"), "-c", "conda-forge", "llama.cpp=*=cpu*");
-  return cached;
+  return isInstalled("llama-server") ? "llama-server" : join(conda("llama.cpp=*=cpu*"), "llama-server");
 }
 
 function model() {
   const file = join(CACHE, "smol.gguf");
   if (existsSync(file)) return file;
-  need("python3", "It converts the model.");
+  if (!isInstalled("python3")) throw new Error("npm run test:real needs python3, to convert the model.");
   run("python3", "-m", "venv", "venv");
   run("venv/bin/pip", "install", "-q", "huggingface_hub", "gguf");
   run("venv/bin/hf", "download", MODEL, ...MODEL_FILES, "--local-dir", "smol");

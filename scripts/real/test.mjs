@@ -4,4 +4,4 @@
 import { sh } from "../shell.mjs";
 
 if (!process.argv.includes("--no-build")) sh(process.execPath, ["scripts/build.mjs"]);
-sh("vitest", ["run", "--config", "__test__/real/vitest.config.mts"], { stdio: "inherit" });
+sh("vitest", ["run", "--mode", "real"], { stdio: "inherit" });

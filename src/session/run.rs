@@ -311,7 +311,7 @@ impl Conversation for Run<'_> {
 /// What became of a prompt that is already in the history.
 enum Earlier {
     Latest,
-    Answered(AssistantMessage),
+    Answered(Box<AssistantMessage>),
     Abandoned,
 }
 
@@ -321,7 +321,7 @@ fn look_up(messages: &[Arc<Message>], id: &str) -> Option<Earlier> {
     for pair in messages[messages.iter().rposition(has_id)?..].windows(2) {
         let Message::User(next) = &*pair[1] else { continue };
         match pair[0].as_assistant().filter(|reply| !reply.failed() && reply.tool_calls().next().is_none()) {
-            Some(reply) => return Some(Earlier::Answered(reply.clone())),
+            Some(reply) => return Some(Earlier::Answered(Box::new(reply.clone()))),
             None if next.prompt_id.is_some() => return Some(Earlier::Abandoned),
             // Steering, which belongs to the same task.
             None => {}

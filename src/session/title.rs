@@ -22,6 +22,7 @@ const BYTES_PER_PROMPT: usize = 500;
 /// Room for a model that reasons first.
 const MAX_TOKENS: u64 = 2_000;
 
+/// How a session gets its title.
 #[derive(Clone, Copy, Deserialize, TS)]
 #[serde(deny_unknown_fields)]
 pub struct TitleOptions {
@@ -29,6 +30,7 @@ pub struct TitleOptions {
     pub mode: TitleMode,
 }
 
+/// After which prompts the model is asked for a title.
 #[derive(Clone, Copy, PartialEq, Deserialize, TS)]
 #[serde(rename_all = "kebab-case")]
 pub enum TitleMode {
