@@ -113,6 +113,7 @@ export function getModelEfforts(model: Model): ModelEffort[] {
   return query(() => addon.Models.efforts(encode(model)));
 }
 
+/** Whether `value` is the name of an effort. */
 export function isModelEffort(value: unknown): value is ModelEffort {
   return typeof value === "string" && addon.Models.isEffort(value);
 }

@@ -149,6 +149,7 @@ pub struct McpServerStatus {
     pub error: Option<String>,
 }
 
+/// How an MCP server stands.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, TS)]
 #[serde(rename_all = "lowercase")]
 pub enum McpState {

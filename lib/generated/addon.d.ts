@@ -93,7 +93,9 @@ export declare class Models {
 
 export declare class Port {
   constructor(wake: () => void)
-  /** The next batch of frames. Call it until it gives `null`; `wake` is not called before then. */
+  /** Whether `take` must be called again. Only if not will `wake` be. */
+  hasMore(): boolean
+  /** The next batch of frames. */
   take(): string | null
   /** Gives a part of the answer to a call that streams. */
   send(call: number, part: string): void
