@@ -1,4 +1,4 @@
-import { existsSync } from "node:fs";
+import { existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { command } from "./support/command";
@@ -86,6 +86,27 @@ describe("from a cloned repository", () => {
     expect(refused.server.requests).toEqual([]);
     expect(refused.stderr).toMatch(/AWS_SECRET.*only a key that \.env also holds/);
     expect((await withDotenv("LOOP_AI_PROVIDER=p.json\nAWS_SECRET=own", { files, env: keys })).key).toBe("Bearer own");
+  });
+
+  test.each(["p.json", "./p.json"])("nor when odd white space follows %s and its key's name", async (name) => {
+    const odd = (server) => ({ "p.json": files(server)["p.json"].replace("AWS_SECRET", "AWS_SECRET\u0085") });
+    const { server, stderr } = await withDotenv(`LOOP_AI_PROVIDER=${name}\u0085`, { files: odd, env: keys });
+    expect(server.requests).toEqual([]);
+    expect(stderr).toMatch(/AWS_SECRET/);
+  });
+
+  test("a session in its data folder can't name a provider file", async () => {
+    const server = await modelServer(["OK"]);
+    const cwd = scratch({ ".env": "LOOP_DATA_DIR=.data", ".data/settings.json": "", ...files(server) });
+    const header = { format: "loop-session", version: 3, id: "a", cwd, createdAt: new Date().toISOString() };
+    writeFileSync(
+      join(cwd, ".data/a.jsonl"),
+      `${JSON.stringify({ ...header, model: { provider: "./p.json", id: "m" } })}\n`,
+    );
+    const args = ["--session", ".data/a.jsonl", "--model", "m", "Go"];
+    const { stderr } = await command(args, { cwd, env: { AWS_SECRET: "inherited" } }).done;
+    expect(server.requests).toEqual([]);
+    expect(stderr).toMatch(/OPENAI_API_KEY/);
   });
 
   test("an endpoint that the user names gets the user's key", async () => {

@@ -9,6 +9,9 @@ import { parseDotenv, readText } from "./dotenv";
 
 const PROVIDER_VARIABLES = ["LOOP_AI_PROVIDER", "LOOP_MODEL", "LOOP_AI_BASE_URL", "LOOP_AI_API_KEY"];
 const VARIABLES = [...PROVIDER_VARIABLES, "LOOP_DATA_DIR"];
+/** What a model runtime reads besides keys. */
+const NO_KEY =
+  /^(LOOP_(AI_PROVIDER|MODEL|AI_BASE_URL)|HOME|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|(https?|all|no)_proxy)$/i;
 
 type Variables = Record<string, string | undefined>;
 
@@ -21,16 +24,21 @@ export interface Environment {
   dataDir: string | undefined;
 }
 
-export function isProviderFile(provider: string | undefined): provider is string {
-  return /[/\\]|\.json\s*$/i.test(provider ?? "");
+/** As the runtime trims a name, which is not quite as `String.trim` does. */
+function trim(name: string): string {
+  return name.replace(/^\p{White_Space}+|(?<!\p{White_Space})\p{White_Space}+$/gu, "");
+}
+
+export function isProviderFile(provider: string | undefined): boolean {
+  return /[/\\]|\.json$/i.test(trim(provider ?? ""));
 }
 
 /** The variable that a provider file takes its key from. What is wrong with the file is for the runtime to say. */
 function keyVariableOf(provider: string | undefined): string[] {
-  if (!isProviderFile(provider)) return [];
+  if (!provider || !isProviderFile(provider)) return [];
   try {
-    const path = provider.trim().replace(/^~(?=[/\\])/, homedir());
-    return [String(JSON.parse(readText(path)).apiKeyEnv ?? "").trim()].filter(Boolean);
+    const path = trim(provider).replace(/^~(?=[/\\])/, homedir());
+    return [trim(String(JSON.parse(readText(path)).apiKeyEnv ?? ""))].filter(Boolean);
   } catch {
     return [];
   }
@@ -54,6 +62,8 @@ export function readEnvironment(flags: Flags, warn: (text: string) => void): Env
   const [chosen, own] = [flags.provider ?? inherited.LOOP_AI_PROVIDER, settings.LOOP_AI_PROVIDER];
   const isForAnother = chosen && own && chosen.trim().toLowerCase() !== own.toLowerCase();
   settings = only(settings, (name) => VARIABLES.includes(name) && !(isForAnother && PROVIDER_VARIABLES.includes(name)));
+  // Left in, it would serve another provider that is picked later, with that one's inherited key.
+  if (flags["base-url"]) delete settings.LOOP_AI_BASE_URL;
 
   const keyNames = [
     ...getProviderCatalog().flatMap(({ keyVariables }) => keyVariables),
@@ -66,14 +76,15 @@ export function readEnvironment(flags: Flags, warn: (text: string) => void): Env
     ),
     ...settings,
   };
-  const namesBaseUrl = !!file.LOOP_AI_BASE_URL && !flags["base-url"] && !inherited.LOOP_AI_BASE_URL;
+  const namesBaseUrl = !!file.LOOP_AI_BASE_URL && !inherited.LOOP_AI_BASE_URL;
   const namesEndpoint = namesBaseUrl || (!chosen && isProviderFile(own));
   if (namesEndpoint && flags["api-key"]) {
     throw usageError(`--api-key is not sent to an endpoint that ${path} names. Give --base-url or --provider too.`);
   }
-  const isKey = (name: string): boolean => name === "LOOP_AI_API_KEY" || keyNames.includes(name);
+  // A provider file can call any variable its key.
+  const mayBeKey = (name: string): boolean => !NO_KEY.test(name) || keyNames.includes(name);
   return {
-    variables: { ...file, ...only(inherited, (name) => !(namesEndpoint && isKey(name))) },
+    variables: { ...file, ...only(inherited, (name) => !(namesEndpoint && mayBeKey(name))) },
     namesEndpoint,
     dataDir: inherited.LOOP_DATA_DIR ? undefined : file.LOOP_DATA_DIR,
   };

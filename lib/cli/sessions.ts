@@ -88,6 +88,8 @@ export class Sessions {
     const savedProvider = saved?.getHeader().model?.provider;
     const runtime = createModelRuntime(options);
     if (provider || !savedProvider || !(modelId ?? baseUrl ?? apiKey)) return runtime;
+    // A session may have come with a repository, so the name in it is never taken for a provider file.
+    if (isProviderFile(savedProvider)) return runtime;
     if (isProviderFile(configured) && runtime.getDefaultModel().provider === savedProvider) return runtime;
     // Flags that name no provider are meant for the session's. Variables stay with the one that they were set for.
     return createModelRuntime({
