@@ -197,6 +197,16 @@ describe("the queue", () => {
     expect(texts(session)).toEqual(["Go", "", "aa", "bb", "Turn left", "Turned"]);
   });
 
+  test("waits after an abort that came too late to stop the run", async () => {
+    const session = await scripted(["1", "2"]);
+    session.subscribe(({ type }) => type === "agent_settled" && session.abort());
+    const first = session.prompt("task");
+    session.enqueue("later");
+    await first;
+    await session.waitForIdle();
+    expect([texts(session), session.state.queue.length]).toEqual([["task", "1"], 1]);
+  });
+
   test("waits after an abort, starts at once when idle, and is bounded", async () => {
     const session = await scripted([() => new Promise(() => {}), "1", "2"]);
     const failed = failureOf(session.prompt("task"));

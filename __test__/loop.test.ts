@@ -1,5 +1,6 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
+import { runInNewContext } from "node:vm";
 import { LoopError, messageText, ProviderError, run } from "loop-sdk";
 import { scriptedModel } from "loop-sdk/testing";
 import { describe, expect, test, vi } from "vitest";
@@ -203,10 +204,11 @@ test("a listener's failure is noted, and changing what it is handed changes noth
     if (event.type === "agent_settled") throw new Error("sync");
   });
   session.subscribe(async (event) => event.type === "session_title" && Promise.reject(new Error("async")));
+  session.subscribe(({ type }) => type === "session_title" && runInNewContext("Promise.reject('foreign')"));
   await session.prompt("Go");
   session.state.messages.pop();
   expect(session.state.messages.map(messageText)).toEqual(["Go", "Hi"]);
-  expect(session.state.listenerErrors.toSorted()).toEqual(["async", "sync"]);
+  expect(session.state.listenerErrors.toSorted()).toEqual(["async", "foreign", "sync"]);
 });
 
 test("run() opens, prompts and closes", async () => {

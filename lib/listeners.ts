@@ -1,5 +1,6 @@
 // Turns Rust's frames into a session's events, and hands them to its listeners.
 
+import { types } from "node:util";
 import { expectFunction } from "./boundary";
 import { Draft } from "./draft";
 import { messageOf } from "./errors";
@@ -58,7 +59,8 @@ export class Listeners {
     for (const { listener } of this.#entries) {
       try {
         const returned = listener?.(event);
-        if (returned instanceof Promise) returned.catch(this.report);
+        // Not `instanceof`: under Jest or `node:vm`, a promise may come from another realm.
+        if (typeof returned === "object" && types.isPromise(returned)) returned.catch(this.report);
       } catch (failure) {
         this.report(failure);
       }

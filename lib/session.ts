@@ -35,6 +35,8 @@ export class AgentSession {
   readonly #owned: unknown;
   readonly #endLease: (() => void) | undefined;
   #work: Promise<unknown> | undefined;
+  /** An abort can come too late to fail the work in hand, and must still keep queued input from following it. */
+  #holdsQueue = false;
   #titleWork: Promise<unknown> | undefined;
   /** What the getters give once Rust has let the session go. */
   #remains: { state: string; tools: string; systemPrompt: string; briefing: string } | undefined;
@@ -66,7 +68,7 @@ export class AgentSession {
     return streamOf(
       subscribe,
       () => this.prompt(content, options),
-      () => accepted && this.#native.abort(),
+      () => accepted && this.#abort(),
     );
   }
 
@@ -82,7 +84,7 @@ export class AgentSession {
 
   /** Stops the run, and resolves once the session is idle. Queued input stays queued. */
   abort(): Promise<void> {
-    this.#native.abort();
+    this.#abort();
     return this.waitForIdle();
   }
 
@@ -193,6 +195,7 @@ export class AgentSession {
   /** Aborts, saves, and waits until all is released. */
   async close(options: Wire.CloseOptions = {}): Promise<void> {
     if (this.#remains) return;
+    this.#holdsQueue = true;
     await this.#start(() => this.#native.close(encode(options)));
     await this.waitForIdle();
     await this.waitForTitle();
@@ -289,19 +292,25 @@ export class AgentSession {
     live.forget();
   }
 
+  #abort(): void {
+    this.#holdsQueue = true;
+    this.#native.abort();
+  }
+
   #start<T>(start: () => number): Promise<T> {
     return operation(start, [this, this.#owned]);
   }
 
   /** Awaits an operation that has the session to itself. If it succeeds, queued input follows. */
   #occupy<T>(ticket: number, conclude = (outcome: unknown): T => outcome as T): Promise<T> {
+    this.#holdsQueue = false;
     const over = (): void => {
       if (this.#work === work) this.#work = undefined;
     };
     const done = this.#start(() => ticket).then((outcome) => {
       const value = conclude(outcome);
       over();
-      this.#runQueued();
+      if (!this.#holdsQueue) this.#runQueued();
       return value;
     });
     const work: Promise<unknown> = done.catch(over);
@@ -319,7 +328,7 @@ export class AgentSession {
     const expected: Expected = { schema: output };
     this.#host.expected = expected;
     const ran = this.#occupy(ticket, (finished) => this.#conclude(finished as Wire.Finished, expected, signal));
-    return stoppable(signal, () => this.#native.abort(), ran) as Promise<Result>;
+    return stoppable(signal, () => this.#abort(), ran) as Promise<Result>;
   }
 
   #conclude({ result, error }: Wire.Finished, expected?: Expected, signal?: AbortSignal): RunResult {
