@@ -5,6 +5,7 @@
 //! there a hole takes a mount.
 
 use std::{
+    ffi::CString,
     fs,
     os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
     path::{Path, PathBuf},
@@ -80,8 +81,9 @@ fn version(abi: u32) -> ABI {
     ABI::from(abi.min(SCOPES_SOCKETS) as i32)
 }
 
-/// Adds a stamp for each folder that is allowed entry by entry.
-pub fn ruleset(rules: &Rules, level: Level, abi: u32, stamps: &mut Vec<Stamp>) -> Result<OwnedFd> {
+/// Adds a stamp for each folder that is allowed entry by entry, and also gives those of them that the ruleset keeps
+/// from being listed.
+pub fn ruleset(rules: &Rules, level: Level, abi: u32, stamps: &mut Vec<Stamp>) -> Result<(OwnedFd, Vec<CString>)> {
     let mut holes = KERNEL.map(PathBuf::from).to_vec();
     if level != Level::Namespaces {
         for hidden in rules.places(Access::Hidden).filter(|path| path.symlink_metadata().is_ok()) {
@@ -91,12 +93,15 @@ pub fn ruleset(rules: &Rules, level: Level, abi: u32, stamps: &mut Vec<Stamp>) -
                      that this takes",
                     hidden.display()
                 );
-                return Err(unavailable(&why, "Move one of the two, or allow user namespaces"));
+                let remedy = "Start in a folder that doesn't hold it, such as a project's own, use the read-only \
+                              preset, allow user namespaces";
+                return Err(unavailable(&why, remedy));
             }
             holes.push(hidden.to_owned());
         }
     }
-    let mut builder = Builder { ruleset: create(abi).map_err(refused)?, abi: version(abi), holes, stamps };
+    let ruleset = create(abi).map_err(refused)?;
+    let mut builder = Builder { ruleset, abi: version(abi), holes, stamps, unlisted: Vec::new() };
     let (read, write) = rights(abi);
     for (path, access) in &rules.places {
         match access {
@@ -108,7 +113,7 @@ pub fn ruleset(rules: &Rules, level: Level, abi: u32, stamps: &mut Vec<Stamp>) -
     MACHINE_FACTS.iter().try_for_each(|path| builder.allow(Path::new(path), read))?;
     DEVICES.iter().try_for_each(|path| builder.allow(Path::new(path), write))?;
     rules.temp.iter().try_for_each(|path| builder.allow(path, write | AccessFs::ResolveUnix))?;
-    Option::from(builder.ruleset).ok_or_else(|| not_confined(Errno::NOSYS))
+    Ok((Option::from(builder.ruleset).ok_or_else(|| not_confined(Errno::NOSYS))?, builder.unlisted))
 }
 
 fn create(abi: u32) -> Result<RulesetCreated, RulesetError> {
@@ -126,6 +131,7 @@ struct Builder<'a> {
     abi: ABI,
     holes: Vec<PathBuf>,
     stamps: &'a mut Vec<Stamp>,
+    unlisted: Vec<CString>,
 }
 
 impl Builder<'_> {
@@ -141,6 +147,8 @@ impl Builder<'_> {
         let is_system = |hole: &Path| KERNEL.iter().chain(&["/etc"]).any(|folder| hole.starts_with(folder));
         if inside.iter().all(|hole| is_system(hole) || !hole.is_dir()) {
             self.add(path, AccessFs::ReadDir.into())?;
+        } else {
+            self.unlisted.push(c_path(path));
         }
         self.stamps.push(Stamp::new(path, true));
         let entries = fs::read_dir(path).into_iter().flatten().flatten();

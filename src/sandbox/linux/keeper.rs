@@ -2,8 +2,8 @@
 //!
 //! It is cloned with `CLONE_VM`, so it costs the same however much memory the host holds, and runs in that memory.
 //! Hence the rule for all code that it reaches: **no allocation, no lock and no panic**, since the host may die at any
-//! moment with a lock held. It borrows the thread-local storage (`errno`) of a host thread that does nothing but wait
-//! for it. The program is put in a Landlock domain of its own, and so can't trace the keeper.
+//! moment with a lock held. It borrows the thread-local storage (`errno`) of a host thread that starts it and then only
+//! waits for it. The program is put in a Landlock domain of its own, and so can't trace the keeper.
 
 use std::{
     ffi::{c_int, c_void},
@@ -30,10 +30,10 @@ use super::{
     files,
     filter::Filter,
     job::Job,
-    mounts::Mounts,
+    mounts::{Mounts, map_all_ids},
     processes,
     sys::check,
-    wire::{Order, Report},
+    wire::{self, Order, Report},
 };
 
 type Result<T, E = Errno> = std::result::Result<T, E>;
@@ -57,9 +57,11 @@ pub struct Confinement {
 /// Starts a keeper, with a Landlock ruleset if it confines, and gives the socket to it. `job` lives as long as it does.
 pub fn start(confinement: Option<(Confinement, OwnedFd)>, job: Arc<Mutex<Option<Box<Job>>>>) -> io::Result<OwnedFd> {
     let (ours, theirs) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+    let mounts = confinement.as_ref().and_then(|(found, _)| found.mounts.as_ref());
+    let flags = mounts.map_or(0, Mounts::clone_flags);
+    let awaiting_ids = mounts.is_some_and(Mounts::needs_all_ids).then(|| ours.try_clone()).transpose()?;
     thread::Builder::new().name("loop-keeper".into()).stack_size(STACK_BYTES).spawn(move || {
         let (confinement, ruleset) = confinement.unzip();
-        let flags = confinement.as_ref().and_then(|found| found.mounts.as_ref()).map_or(0, Mounts::clone_flags);
         let new_stack = || Box::new_uninit_slice(STACK_BYTES / size_of::<u128>());
         let (mut stack, mut program_stack) = (new_stack(), new_stack());
         let ruleset_fd = ruleset.as_ref().map(AsRawFd::as_raw_fd);
@@ -70,6 +72,11 @@ pub fn start(confinement: Option<(Confinement, OwnedFd)>, job: Arc<Mutex<Option<
         // SAFETY: `main` keeps to this module's rule, and this thread leaves it and the stack alone until it has ended.
         match unsafe { clone(&mut main, &mut stack, flags) } {
             Ok(pid) => {
+                if let Some(ours) = awaiting_ids
+                    && let Err(error) = map_all_ids(pid).and_then(|()| Ok(wire::send_signal(&ours, Signal::CONT)?))
+                {
+                    Report::NoNamespaces(Errno::from_io_error(&error).unwrap_or(Errno::IO)).send(&theirs);
+                }
                 drop((theirs, ruleset));
                 while matches!(process::waitpid(Some(pid), ANY_CHILD), Err(Errno::INTR)) {}
             }
@@ -150,6 +157,10 @@ impl Keeper {
         process::set_child_subreaper(Some(process::getpid())).map_err(Report::Failed)?;
         if let Some((confinement, ruleset)) = self.confinement.as_mut().zip(self.ruleset) {
             if let Some(mounts) = &mut confinement.mounts {
+                // The host says when it has mapped them, and lets go if it could not.
+                if mounts.needs_all_ids() && Order::receive(borrow(self.control)).is_none() {
+                    return Err(Report::Gone);
+                }
                 mounts.enter().map_err(Report::NoNamespaces)?;
                 mounts.apply(borrow(ruleset)).map_err(Report::Failed)?;
             }

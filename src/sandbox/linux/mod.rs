@@ -76,11 +76,11 @@ impl Launcher {
         let attempt = |level: Level, brokered: bool| {
             let closed = rules.places.iter().filter(|(_, access)| **access != Access::Read);
             let mut stamps: Vec<_> = closed.map(|(path, _)| Stamp::new(path, false)).collect();
-            let ruleset = files::ruleset(rules, level, abi, &mut stamps)?;
+            let (ruleset, unlisted) = files::ruleset(rules, level, abi, &mut stamps)?;
             let confinement = Confinement {
-                mounts: (level == Level::Namespaces).then(|| Mounts::new(rules, abi, capabilities.is_empty())),
-                broker: brokered.then(|| Box::new(Broker::new(rules, abi))),
-                filter: filter::compile(level, abi, rules.network, brokered)?,
+                mounts: (level == Level::Namespaces).then(|| Mounts::new(rules, abi, !capabilities.is_empty())),
+                filter: filter::compile(level, abi, rules.network, brokered, !unlisted.is_empty())?,
+                broker: brokered.then(|| Box::new(Broker::new(rules, abi, unlisted))),
                 capabilities,
             };
             let (launcher, report) = Self::start(Some((confinement, ruleset)))?;
@@ -174,13 +174,16 @@ fn not_confined(errno: Errno) -> Error {
 }
 
 /// None, unless the host is root and the folder to work in is another user's, as is usual in a container. Then a
-/// command keeps what it takes to use that user's files. Landlock binds it all the same.
+/// command keeps what it takes to use that user's files. Landlock binds it all the same. Rules that name no such
+/// folder are taken for the same case, so that the status never promises more than a command gets.
 fn capabilities(rules: &Rules) -> CapabilitySet {
     let foreign = |path: &Path| path.metadata().is_ok_and(|found| found.uid() != 0);
-    if geteuid().is_root() && rules.places(Access::Write).chain(rules.workspace.as_deref()).any(foreign) {
-        CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER
-    } else {
-        CapabilitySet::empty()
+    let needed = |workspace: &Path| foreign(workspace) || rules.places(Access::Write).any(foreign);
+    match rustix::thread::capabilities(None) {
+        Ok(held) if geteuid().is_root() && rules.workspace.as_deref().is_none_or(needed) => {
+            held.permitted & (CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER)
+        }
+        _ => CapabilitySet::empty(),
     }
 }
 

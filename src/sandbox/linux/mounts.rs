@@ -15,7 +15,7 @@ use rustix::{
     io::{Errno, Result},
     mount::{MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, mount, mount_change},
     net::{AddressFamily, SocketFlags, SocketType},
-    process::{getegid, geteuid},
+    process::{Pid, getegid, geteuid},
 };
 
 use super::{
@@ -46,14 +46,14 @@ pub struct Mounts {
     /// A folder before its content.
     mounts: Vec<Mount>,
     root_is_writable: bool,
-    /// The lines for `uid_map` and `gid_map`. Without them there is no user namespace, which only root can do without.
-    ids: Option<[String; 2]>,
+    /// The lines for `uid_map` and `gid_map`, unless the host writes those: see [`map_all_ids`].
+    own_ids: Option<[String; 2]>,
     network: bool,
     abi: u32,
 }
 
 impl Mounts {
-    pub fn new(rules: &Rules, abi: u32, user_namespace: bool) -> Self {
+    pub fn new(rules: &Rules, abi: u32, all_ids: bool) -> Self {
         let mut kinds: BTreeMap<_, _> = rules.pinned().map(|folder| (folder, Kind::Writable)).collect();
         let shared_memory = Path::new("/dev/shm");
         if shared_memory.symlink_metadata().is_ok_and(|found| found.is_dir()) {
@@ -84,19 +84,22 @@ impl Mounts {
             way.reverse();
             Mount { path: c_path(path), kind, way, tree: None }
         };
-        let ids = user_namespace.then(|| [geteuid().as_raw(), getegid().as_raw()].map(|id| format!("{id} {id} 1")));
-        Self { mounts: kinds.iter().map(plan).collect(), root_is_writable, ids, network: rules.network, abi }
+        let own_ids = (!all_ids).then(|| [geteuid().as_raw(), getegid().as_raw()].map(|id| format!("{id} {id} 1")));
+        Self { mounts: kinds.iter().map(plan).collect(), root_is_writable, own_ids, network: rules.network, abi }
+    }
+
+    pub fn needs_all_ids(&self) -> bool {
+        self.own_ids.is_none()
     }
 
     pub fn clone_flags(&self) -> c_int {
-        let user = if self.ids.is_some() { libc::CLONE_NEWUSER } else { 0 };
         let network = if self.network { 0 } else { libc::CLONE_NEWNET };
-        libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | user | network
+        libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | libc::CLONE_NEWUSER | network
     }
 
     /// The first steps. They fail where a namespace can be made but not used, as under Ubuntu's AppArmor policy.
     pub fn enter(&self) -> Result<()> {
-        if let Some([user, group]) = &self.ids {
+        if let Some([user, group]) = &self.own_ids {
             let files =
                 [(c"/proc/self/setgroups", "deny"), (c"/proc/self/uid_map", user), (c"/proc/self/gid_map", group)];
             for (file, text) in files {
@@ -153,6 +156,24 @@ impl Mounts {
         }
         Ok(())
     }
+}
+
+/// Gives every user and group its own number in the namespace of `keeper`. A capability there counts only for the
+/// files of those that have one, and only root, from outside, may map more than itself.
+pub fn map_all_ids(keeper: Pid) -> std::io::Result<()> {
+    for name in ["uid_map", "gid_map"] {
+        let ours = std::fs::read_to_string(format!("/proc/self/{name}"))?;
+        let same = |line: &str| {
+            let mut fields = line.split_whitespace();
+            let (first, count) = (fields.next()?, fields.nth(1)?);
+            Some(format!("{first} {first} {count}\n"))
+        };
+        std::fs::write(
+            format!("/proc/{}/{name}", keeper.as_raw_pid()),
+            ours.lines().filter_map(same).collect::<String>(),
+        )?;
+    }
+    Ok(())
 }
 
 fn make((path, file_type): &(CString, FileType)) -> Result<()> {

@@ -5,6 +5,7 @@
 //!   place. The keeper opens the file, judges what it opened and changes just that, so nothing can be swapped in.
 //! - A call aimed at a process goes ahead only if that is one of the program's own.
 //! - A name in `/dev/shm` is looked up in a private folder, and a process gets the facts about itself in `/proc`.
+//! - A folder that holds a hidden one is opened for listing. Landlock's right to list it would reach the hidden one too.
 //! - Unix sockets reach only each other (`sockets`).
 //!
 //! A call is let through to the kernel only when it was judged by its registers alone, or when the kernel would refuse
@@ -46,6 +47,8 @@ const OWN_FACTS: [&str; 10] =
 pub struct Broker {
     writable: Vec<PathBuf>,
     shared_memory: CString,
+    /// The readable folders that Landlock keeps from being listed.
+    unlisted: Vec<CString>,
     pub sockets: Sockets,
 }
 
@@ -62,10 +65,10 @@ enum Change {
 }
 
 impl Broker {
-    pub fn new(rules: &Rules, abi: u32) -> Self {
+    pub fn new(rules: &Rules, abi: u32, unlisted: Vec<CString>) -> Self {
         let writable = rules.places(Access::Write).chain(rules.shared_memory.as_deref()).map(PathBuf::from).collect();
         let shared_memory = rules.shared_memory.as_deref().map(c_path).unwrap_or_default();
-        Self { writable, shared_memory, sockets: Sockets::new(rules, abi) }
+        Self { writable, shared_memory, unlisted, sockets: Sockets::new(rules, abi) }
     }
 
     /// Answers one call.
@@ -109,11 +112,11 @@ impl Broker {
             #[cfg(target_arch = "x86_64")]
             libc::SYS_lchown => change(here, Some(a), AT_SYMLINK_NOFOLLOW as u64, Change::Owner(b, c)),
 
-            libc::SYS_openat => self.open(caller, b, c, d),
+            libc::SYS_openat => self.open(caller, a, b, c, d),
             libc::SYS_linkat => self.link_shared(caller, b, d),
             libc::SYS_unlinkat => self.unlink_shared(caller, b),
             #[cfg(target_arch = "x86_64")]
-            libc::SYS_open => self.open(caller, a, b, c),
+            libc::SYS_open => self.open(caller, here, a, b, c),
             #[cfg(target_arch = "x86_64")]
             libc::SYS_link => self.link_shared(caller, a, b),
             #[cfg(target_arch = "x86_64")]
@@ -152,7 +155,7 @@ impl Broker {
         check(outcome).map(Answer::Return)
     }
 
-    fn open(&self, caller: &Caller, path: u64, flags: u64, mode: u64) -> Result<Answer> {
+    fn open(&self, caller: &Caller, folder: u64, path: u64, flags: u64, mode: u64) -> Result<Answer> {
         let mut buffer = [0; _];
         let Ok(path) = caller.path(path, &mut buffer) else { return Ok(Answer::LetThrough) };
         let flags = OFlags::from_bits_retain(flags as u32);
@@ -164,10 +167,25 @@ impl Broker {
             OWN_FACTS.iter().find(|name| path.to_bytes().strip_prefix(SELF) == Some(name.as_bytes()))
         {
             caller.open(format_args!("{name}"), OFlags::RDONLY)?
+        } else if let Some(listing) = self.listing(caller, folder as c_int, path, flags) {
+            listing
         } else {
             return Ok(Answer::LetThrough);
         };
         caller.give(&file, None, flags).map(Answer::Return)
+    }
+
+    /// The folder that the caller means, if it is among `unlisted`. Landlock still judges all that is opened from it.
+    fn listing(&self, caller: &Caller, folder: c_int, path: &CStr, flags: OFlags) -> Option<OwnedFd> {
+        let deciding = OFlags::DIRECTORY | OFlags::ACCMODE | OFlags::PATH | OFlags::CREATE;
+        if self.unlisted.is_empty() || flags & deciding != OFlags::DIRECTORY {
+            return None;
+        }
+        let follow = if flags.contains(OFlags::NOFOLLOW) { AT_SYMLINK_NOFOLLOW } else { 0 };
+        let mut buffer = [0; _];
+        let meant = real_name(&handle(&caller.file(folder, Some(path), follow).ok()?), &mut buffer)?;
+        let found = self.unlisted.iter().find(|unlisted| unlisted.to_bytes() == meant)?;
+        fs::openat(locate(found).ok()?, c".", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).ok()
     }
 
     fn link_shared(&self, caller: &Caller, old: u64, new: u64) -> Result<Answer> {
@@ -205,9 +223,16 @@ fn shared_name(path: &CStr) -> Option<&CStr> {
 
 /// A path that leads to `file` and no other, if that lies in one of `places`.
 fn handle_within(file: &OwnedFd, places: &[PathBuf]) -> Option<Short> {
-    let handle = Short::new(format_args!("/proc/self/fd/{}", file.as_raw_fd()));
-    let mut buffer: PathBuffer = [0; _];
-    let length = fs::readlinkat_raw(CWD, handle.get(), &mut buffer).ok()?;
-    let path = Path::new(OsStr::from_bytes(buffer.get(..length)?));
+    let (handle, mut buffer) = (handle(file), [0; _]);
+    let path = Path::new(OsStr::from_bytes(real_name(&handle, &mut buffer)?));
     places.iter().any(|place| path.starts_with(place)).then_some(handle)
+}
+
+fn handle(file: &OwnedFd) -> Short {
+    Short::new(format_args!("/proc/self/fd/{}", file.as_raw_fd()))
+}
+
+fn real_name<'a>(handle: &Short, buffer: &'a mut PathBuffer) -> Option<&'a [u8]> {
+    let length = fs::readlinkat_raw(CWD, handle.get(), &mut *buffer).ok()?;
+    buffer.get(..length)
 }
