@@ -2,7 +2,8 @@ import { existsSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs
 import { dirname, join } from "node:path";
 import { createBashTool, SandboxUnavailableError } from "loop-sdk";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { failureOf, results, scratch, scripted } from "./support/scratch";
+import { call, failureOf, opened, results, scratch, scripted } from "./support/scratch";
+import { modelServer } from "./support/server";
 import { markedSleep } from "./support/shell-host";
 
 /** A session, and a way to have its model make one tool call. */
@@ -139,6 +140,19 @@ test("a new preset holds from the next command, which keeps its temp folder", as
   await session.setPermissionPreset("read-only");
   expect((await bash("cat $TMPDIR/note; touch b")).text).toMatch(/^kept\n.*read-only preset/s);
   expect(readdirSync(cwd)).toEqual(["a"]);
+});
+
+test("full access keeps back the key of a provider that the session changes to", async () => {
+  const server = await modelServer([call("bash", { command: "echo $GROQ_API_KEY/$OTHER" }), "Done"]);
+  const env = { ...server.env, LOOP_AI_PROVIDER: "groq", GROQ_API_KEY: "g", MISTRAL_API_KEY: "m", OTHER: "other" };
+  const session = await opened({
+    env,
+    model: { provider: "mistral", id: "m" },
+    permissionPreset: "danger-full-access",
+  });
+  await session.setModel({ provider: "groq", id: "m" });
+  await session.prompt("Go");
+  expect(results(session)).toEqual([{ text: "/other\n", isError: false }]);
 });
 
 test.runIf(process.platform === "linux")("with no sandbox, the tool object throws and runs nothing", async () => {

@@ -37,6 +37,13 @@ describe("a delegate", () => {
     expect(readdirSync(dirname(session.sessionFile))).toHaveLength(1);
   });
 
+  test("leaves its parent's temp folder in place", async () => {
+    const [keep, show] = ["echo kept > $TMPDIR/note", "cat $TMPDIR/note"].map((command) => call("bash", { command }));
+    const session = await delegating([keep, delegates(1), "Found", show, "Done"]);
+    await session.prompt("Go");
+    expect(results(session).at(-1)).toEqual({ text: "kept\n", isError: false });
+  });
+
   test("has only those of its parent's tools that read, even under full access", async () => {
     const attempts = [call("write", { path: "a", content: "" }), call("delegate", { task: "More" })];
     const session = await delegating([delegates(1), ...attempts, "No luck", "Done"], {

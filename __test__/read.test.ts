@@ -100,6 +100,7 @@ test("refuses what is not text, at once and by name", async () => {
   expect(await error("read", { path: "." })).toContain("folder");
   expect(await error("read", { path: "loop" })).toContain("symbolic links");
   expect(await error("read", { path: "missing" })).toContain("No such file");
+  expect(await error("read", { path: "binary", offset: -1 })).toContain("offset: invalid value");
   expect(await error("read", { path: "a\0b" })).toContain("NUL");
 });
 

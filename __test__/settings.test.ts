@@ -128,6 +128,7 @@ test.each([
   [{ maxTurns: Number.NaN }, /maxTurns/],
   [{ systemPrompt: () => "x" }, /systemPrompt/],
   [{ sandbox: { writable: [] } }, /unknown field `writable`/],
+  [{ sandbox: { denyRead: [".env*"] } }, /denyRead: .*\.env\* is a pattern/],
   [{ permissionPreset: "root" }, /Invalid permission preset/],
   [{ model: "gpt" }, /model/],
   [{ sessionManager: Promise.resolve() }, /sessionManager/],

@@ -1,7 +1,7 @@
 //! The places that matter to one session. The file tools and the shell's sandbox both work from this.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Component, Path, PathBuf},
     sync::{Arc, OnceLock},
 };
@@ -11,7 +11,10 @@ use serde::Deserialize;
 use ts_rs::TS;
 
 use super::Repository;
-use crate::env::Env;
+use crate::{
+    env::Env,
+    error::{Error, Result},
+};
 
 /// Well-known credential stores, under the home folder.
 const CREDENTIAL_STORES: &[&str] = &[
@@ -69,7 +72,7 @@ pub struct SandboxOptions {
     /// More folders to read.
     #[ts(as = "Option<_>", optional)]
     pub readable_roots: Vec<PathBuf>,
-    /// Files and folders to hide.
+    /// Files and folders to hide. Patterns are refused.
     #[ts(as = "Option<_>", optional)]
     pub deny_read: Vec<PathBuf>,
     /// Lets commands use the network.
@@ -90,8 +93,8 @@ pub struct Policy {
     pub sandbox: SandboxOptions,
     /// Loop's own storage: the agent folder, the session folder and the like. They may not exist yet.
     pub storage: Vec<PathBuf>,
-    /// The variables that hold the provider's key, which no command sees.
-    pub key_variables: Vec<String>,
+    /// The variables that hold the keys of the providers used so far, which no command sees.
+    pub(super) key_variables: Arc<RwLock<BTreeSet<String>>>,
     /// The Node binary that runs the host.
     pub node: Option<PathBuf>,
     pub(super) granted: Arc<RwLock<Vec<PathBuf>>>,
@@ -125,6 +128,16 @@ impl Policy {
         }
     }
 
+    /// A pattern would be taken for a name, and so hide nothing.
+    pub fn check_denials(&self) -> Result<()> {
+        let is_pattern = |path: &&PathBuf| path.as_os_str().as_encoded_bytes().contains(&b'*') && !path.exists();
+        let Some(pattern) = self.sandbox.deny_read.iter().find(is_pattern) else { return Ok(()) };
+        Err(Error::invalid(format!(
+            "Invalid sandbox.denyRead: {} is a pattern. Name each file or folder.",
+            pattern.display()
+        )))
+    }
+
     /// This policy with the canonical `cwd` as its workspace. A grant to either is a grant to both.
     pub fn moved_to(&self, cwd: PathBuf) -> Self {
         Self { cwd, ..self.clone() }
@@ -150,6 +163,11 @@ impl Policy {
         if !granted.contains(&path) {
             granted.push(path);
         }
+    }
+
+    /// Keeps these variables from all later commands.
+    pub fn hide_keys(&self, variables: Vec<String>) {
+        self.key_variables.write().extend(variables);
     }
 
     pub fn granted(&self) -> Vec<PathBuf> {

@@ -201,8 +201,8 @@ impl Session {
             self.titles.cancel();
             if self.parent.is_none() {
                 self.permissions.approvals.set_handler(false);
+                self.permissions.release_shell();
             }
-            self.permissions.release_shell();
             self.own_mcp().inspect(|servers| servers.stop());
             self.journal.release();
         }
@@ -231,6 +231,7 @@ impl Claim {
         session.runtime.connect(&model)?;
         let effort = options::choose_effort(&model, effort, Some(session.status.lock().effort))?;
         let record = Record::Model { model: selection(&model, effort) };
+        session.permissions.policy.hide_keys(session.runtime.key_variables(&model.provider));
         *session.line.lock().await = None;
         {
             let mut status = session.status.lock();

@@ -221,9 +221,10 @@ impl Setup {
         let options = &self.options;
         let sandbox = options.sandbox.clone().unwrap_or_default();
         let mut policy = Policy::new(ground.cwd.clone(), options.env.clone(), sandbox);
+        policy.check_denials()?;
         policy.jail = options.workspace.unwrap_or(true);
         policy.node = self.node.clone();
-        policy.key_variables = ground.runtime.key_variables(&model.provider);
+        policy.hide_keys(ground.runtime.key_variables(&model.provider));
         // Choosing another agent folder doesn't lay the usual ones open.
         let usual = [None, Some(Path::new("~/.loop"))].map(|dir| settings::agent_dir(dir, &options.env));
         let mut storage: Vec<_> = usual.into_iter().flatten().filter(|dir| dir.exists()).collect();

@@ -72,5 +72,6 @@ pub fn spec(name: &str, description: &str, properties: Value, required: &[&str])
 
 /// A tool's arguments as its own type.
 pub fn typed<T: DeserializeOwned>(arguments: Arguments) -> Result<T> {
-    serde_json::from_value(Value::Object(arguments)).map_err(|error| Error::tool(format!("Invalid arguments: {error}")))
+    serde_path_to_error::deserialize(Value::Object(arguments))
+        .map_err(|error| Error::tool(format!("Invalid arguments: {error}")))
 }

@@ -80,7 +80,7 @@ impl PlacedTool {
         let runtime = ModelRuntime::new(RuntimeOptions { env, ..Default::default() }, model.as_ref());
         let keys =
             runtime.and_then(|runtime| Ok(runtime.key_variables(&runtime.default_model(model.as_ref())?.provider)));
-        policy.key_variables = keys.unwrap_or_else(|_| vec!["LOOP_AI_API_KEY".into()]);
+        policy.hide_keys(keys.unwrap_or_else(|_| vec!["LOOP_AI_API_KEY".into()]));
         Ok(Arc::new(Permissions::new(policy, Preset::default(), Approvals::new(String::new(), Arc::new(Silent)))))
     }
 

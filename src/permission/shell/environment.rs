@@ -1,8 +1,14 @@
 //! The variables that a command gets.
 
-use std::{collections::BTreeMap, env, ffi::OsString, path::PathBuf};
+use std::{collections::BTreeMap, env, ffi::OsString};
 
-use crate::{env::Env, permission::Policy, sandbox::Scratch};
+use super::Inputs;
+use crate::{
+    env::Env,
+    permission::{Policy, real_path},
+    preset::Preset,
+    sandbox::Scratch,
+};
 
 /// The variables that name a toolchain's folder, which is then readable too.
 pub const TOOLCHAIN_FOLDERS: &[&str] = &[
@@ -85,24 +91,35 @@ pub fn base_variables(host: &Env) -> BTreeMap<String, String> {
     [("PATH", DEFAULT_PATH)].into_iter().chain(passed).map(|(name, value)| (name.into(), value.into())).collect()
 }
 
+/// npm can install from a cache that it only reads, but it must write all that it fetches to one.
+fn npm_cache_serves(policy: &Policy, preset: Preset) -> bool {
+    let cache = real_path(&policy.env.expand("~/.npm/_cacache"));
+    let writable = preset == Preset::WorkspaceWrite && policy.write_roots().any(|root| cache.starts_with(root));
+    writable || (cache.is_dir() && !policy.sandbox.network)
+}
+
 /// Those of a confined command if there is a `scratch`, and otherwise the host's. The provider's key is in neither.
-pub fn variables(policy: &Policy, extra_path: &[PathBuf], scratch: Option<&Scratch>) -> BTreeMap<String, OsString> {
-    let passes = |name: &str| {
-        let is_key = policy.key_variables.iter().any(|key| key == name);
-        !is_key && (scratch.is_none() || is_listed(name, policy.sandbox.network))
-    };
+pub(super) fn variables(policy: &Policy, inputs: &Inputs, scratch: Option<&Scratch>) -> BTreeMap<String, OsString> {
+    let passes =
+        |name: &str| !inputs.keys.contains(name) && (scratch.is_none() || is_listed(name, policy.sandbox.network));
     let given = policy.env.iter().filter(|(name, _)| passes(name)).chain(UNATTENDED.iter().copied());
     let mut variables: BTreeMap<_, OsString> = given.map(|(name, value)| (name.to_owned(), value.into())).collect();
     if let Some(scratch) = scratch {
         variables.insert("TMPDIR".into(), scratch.temp.clone().into());
-        // Go refuses to build without a cache that it can write.
+        // Go and uv refuse to work without a cache that they can write.
         variables.insert("GOCACHE".into(), scratch.temp.join("go-build").into());
+        variables.insert("UV_CACHE_DIR".into(), scratch.temp.join("uv").into());
+        if !npm_cache_serves(policy, inputs.preset) {
+            variables.insert("npm_config_cache".into(), scratch.temp.join("npm").into());
+        }
+        // As root, tar gives files the owners that the archive names, and fails because a command may not.
+        variables.insert("TAR_OPTIONS".into(), "--no-same-owner".into());
         variables.insert("npm_config_update_notifier".into(), "false".into());
         variables.insert("SHELL".into(), "/bin/bash".into());
     }
     variables.extend(policy.sandbox.env.iter().map(|(name, value)| (name.clone(), value.into())));
     let path = variables.remove("PATH").filter(|path| !path.is_empty()).unwrap_or_else(|| DEFAULT_PATH.into());
-    let longer = env::join_paths(env::split_paths(&path).chain(extra_path.iter().cloned()));
+    let longer = env::join_paths(env::split_paths(&path).chain(inputs.extra_path.iter().cloned()));
     variables.insert("PATH".into(), longer.unwrap_or(path));
     variables
 }

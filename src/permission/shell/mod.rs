@@ -8,6 +8,7 @@ pub(super) mod environment;
 mod places;
 
 use std::{
+    collections::BTreeSet,
     ffi::OsString,
     fs,
     io::Write,
@@ -66,6 +67,7 @@ pub struct ShellCommand {
 struct Inputs {
     preset: Preset,
     extra_path: Vec<PathBuf>,
+    keys: BTreeSet<String>,
     granted: Vec<PathBuf>,
     guards: Vec<PathBuf>,
     nested: Arc<[PathBuf]>,
@@ -112,7 +114,8 @@ impl Permissions {
         } else {
             Default::default()
         };
-        let inputs = Inputs { preset, extra_path, granted: self.policy.granted(), guards, nested };
+        let keys = self.policy.key_variables.read().clone();
+        let inputs = Inputs { preset, extra_path, keys, granted: self.policy.granted(), guards, nested };
         let idle = self.shell.idle.lock().take();
         let (launcher, setup) = match idle.filter(|idle| idle.setup.inputs == inputs && idle.launcher.is_current()) {
             Some(idle) => (idle.launcher, idle.setup),
@@ -161,7 +164,7 @@ impl Permissions {
 
 /// Confined if there is a `scratch`.
 fn prepare(policy: &Policy, inputs: Inputs, scratch: Option<&Scratch>) -> Result<(Launcher, Setup)> {
-    let variables = environment::variables(policy, &inputs.extra_path, scratch);
+    let variables = environment::variables(policy, &inputs, scratch);
     let path = variables.get("PATH").map(|path| std::env::split_paths(path).collect::<Vec<_>>()).unwrap_or_default();
     // The system's comes first: the workspace may be on PATH, and an approval is for the command and no other program.
     let folders = ["/bin", "/usr/bin"].map(PathBuf::from).into_iter().chain(path.iter().cloned());

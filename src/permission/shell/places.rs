@@ -25,6 +25,9 @@ use crate::{
 /// The parts of an installation's prefix that hold programs.
 const PREFIX_PARTS: &str = "bin sbin lib lib32 lib64 libexec include share etc ssl pyvenv.cfg";
 
+/// The same for a version manager.
+const MANAGER_PARTS: &str = "bin libexec plugins pyenv.d rbenv.d versions version installs";
+
 const SYSTEM: &str = "/bin /sbin /lib /lib32 /lib64 /etc /etc/resolv.conf /etc/localtime /usr/local/go /usr/local/cuda \
     /usr/x86_64-linux-gnu /usr/aarch64-linux-gnu /var/lib/dpkg /var/cache/fontconfig /nix/store /gnu/store /snap \
     /home/linuxbrew/.linuxbrew /opt/homebrew /opt/local /opt/rh /usr/local/Cellar /usr/local/opt /System/Library \
@@ -135,6 +138,9 @@ fn programs(policy: &Policy, path: &[PathBuf], roots: &[PathBuf]) -> Vec<PathBuf
     let variables = TOOLCHAIN_FOLDERS.iter().chain(CERTIFICATES.iter().filter(|_| policy.sandbox.network));
     found.extend(variables.filter_map(|name| policy.env.get(name)).map(PathBuf::from));
     found.extend(path.iter().cloned());
+    // The shims of pyenv and its kin run what lies beside them, whichever folder HOME names.
+    let managers = path.iter().filter(|folder| folder.ends_with("shims")).filter_map(|folder| folder.parent());
+    found.extend(managers.flat_map(|manager| under(manager, MANAGER_PARTS)));
 
     // An app has a `bin` as well, so it takes more than that to make a prefix.
     let is_installation = |prefix: &&Path| ["pyvenv.cfg", "include"].iter().any(|mark| prefix.join(mark).exists());
