@@ -1017,7 +1017,7 @@ export type SandboxOptions = {
    */
   readableRoots?: Array<string>;
   /**
-   * Files and folders to hide.
+   * Files and folders to hide. Patterns are refused.
    */
   denyRead?: Array<string>;
   /**

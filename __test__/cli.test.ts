@@ -126,7 +126,7 @@ describe("gives one clear error for", () => {
   test("a missing key", () => fails(["Go"], {}, /OPENAI_API_KEY/));
   test("an unknown option", () => fails(["--modle", "x"], {}, /Unknown option '--modle'/));
   test("two ways to pick a session", () => fails(["-c", "--no-session", "Go"], {}, /--continue and --no-session/));
-  test("a session that isn't there", () => fails(["--session", "gone.jsonl", "Go"], {}, /no session at .*gone\.jsonl/));
+  test("a session that isn't there", () => fails(["--session", "gone.jsonl", "Go"], {}, /no session .*gone\.jsonl/));
   test("no prompt", () => fails([], { input: "" }, /no prompt/));
   test("bad settings", () =>
     fails(["Go"], { env: { LOOP_DATA_DIR: scratch({ "settings.json": "{,}" }) } }, /settings\.json.*line 1 column 2/));
