@@ -1,4 +1,4 @@
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test, vi } from "vitest";
 import { call, scratch } from "./support/scratch";
@@ -63,4 +63,23 @@ linux("the slash commands, a paste, NO_COLOR and Ctrl+C", async () => {
       .split("\x1b")
       .filter((rest) => /^\[[\d;]*m/.test(rest)),
   ).toEqual([]);
+});
+
+linux("/diff and /undo", async () => {
+  const command = "echo new > a.txt; printf '\\033[2J' > 'b c'";
+  const server = await modelServer([call("bash", { command }), "Changed.", "Fresh."]);
+  const cwd = scratch({ "a.txt": "old\n" });
+  const screen = terminal(["--permission-preset", "workspace-write", "Change it"], { cwd, env: server.env });
+  await screen.sees("cost unknown");
+  await screen.enter("/diff", "-old\r\n+new");
+  await screen.sees("+\\u001b[2J");
+  writeFileSync(join(cwd, "b c"), "mine");
+  await screen.enter("/undo", '"b c" was changed since. Type /undo keep');
+  await screen.enter("/undo all", "Use /undo [force]");
+  await screen.enter("/undo keep b c", "Took back: Change it");
+  expect(["a.txt", "b c"].map((name) => readFileSync(join(cwd, name), "utf8"))).toEqual(["old\n", "mine"]);
+  await screen.enter("/undo force", "nothing to rewind to");
+  await screen.enter("Again", "cost unknown");
+  expect(server.requests[2].text).not.toContain("Change it");
+  await screen.enter("/diff", "changed no files");
 });

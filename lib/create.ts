@@ -3,8 +3,9 @@
 import { addon } from "./addon";
 import type { ApprovalHandler } from "./approvals";
 import { encode, environment, expectFunction, expectInstance, expectObject } from "./boundary";
+import { Budget } from "./budget";
 import { invalid } from "./errors";
-import type { SessionOptions, Wiring } from "./generated/wire";
+import type { BudgetLimits, SessionOptions, Wiring } from "./generated/wire";
 import { type Hooks, present } from "./hooks";
 import { Host } from "./host";
 import { McpManager } from "./mcp";
@@ -32,6 +33,8 @@ export type AgentSessionOptions = SessionOptions & {
   mcpManager?: McpManager;
   /** A store such as those of `loop-sdk/stores`, or `false` for memory only. Default: a JSONL file. */
   storage?: SessionStore | false;
+  /** A cap on spending: limits for this session, or a `Budget` that several share. Default: none. */
+  budget?: BudgetLimits | Budget;
 };
 
 /** Opens a session, and takes its lock. */
@@ -51,6 +54,7 @@ export async function open(options: AgentSessionOptions, bare = false): Promise<
     hooks = {},
     storage,
     env,
+    budget,
     ...data
   } = options;
   expectInstance("modelRuntime", modelRuntime, ModelRuntime);
@@ -75,12 +79,21 @@ export async function open(options: AgentSessionOptions, bare = false): Promise<
   const own = tools?.filter((tool) => typeof tool !== "string") ?? [];
   const host = new Host(own, hooks, (receiver) => new addon.Conversation(port(), register(receiver)));
   const manager = sessionManager ?? new SessionManager(addon.Saved.empty(), keeper);
+  const cap = budget === undefined || budget instanceof Budget ? budget : new Budget(budget);
   const settings = encode({ ...data, env: environment(env) });
   await operation(
-    () => host.conversation.open(settings, encode(wiring), manager.saved, modelRuntime?.models, mcpManager?.mcp),
+    () =>
+      host.conversation.open(
+        settings,
+        encode(wiring),
+        manager.saved,
+        modelRuntime?.models,
+        mcpManager?.mcp,
+        cap?.purse,
+      ),
     host,
   );
-  return new AgentSession(host, manager, modelRuntime);
+  return new AgentSession(host, manager, modelRuntime, cap);
 }
 
 /** The options of `run`. */

@@ -65,11 +65,21 @@ export class NothingToCompactError extends LoopError {
   }
 }
 
+/** The next request does not fit the `budget`. Raise it, and call `resume()`. */
+export class BudgetExceededError extends LoopError {
+  override name = "BudgetExceededError";
+
+  constructor(message: string, options?: { cause?: unknown }) {
+    super("BUDGET_EXCEEDED", message, options);
+  }
+}
+
 const SUBCLASSES: Partial<Record<ErrorCode, typeof ProviderError | typeof PermissionError>> = {
   PERMISSION_DENIED: PermissionError,
   SANDBOX_UNAVAILABLE: SandboxUnavailableError,
   PROVIDER_ERROR: ProviderError,
   CONTEXT_BUDGET_EXCEEDED: ContextBudgetExceededError,
+  BUDGET_EXCEEDED: BudgetExceededError,
   NOTHING_TO_COMPACT: NothingToCompactError,
 };
 

@@ -1,9 +1,11 @@
 export { Agent, type AgentOptions } from "./agent";
 export type { ApprovalHandler } from "./approvals";
 export * from "./assistant";
+export { Budget } from "./budget";
 export { type BuiltinTool, createBashTool, createEditTool, createReadTool, createWriteTool } from "./builtin-tools";
 export { type AgentSessionOptions, createAgentSession, type RunOptions, run } from "./create";
 export {
+  BudgetExceededError,
   ContextBudgetExceededError,
   LoopError,
   NothingToCompactError,
@@ -14,11 +16,13 @@ export {
 export type {
   ApprovalDecision,
   ApprovalRequest,
+  BudgetLimits,
   BuiltinToolOptions,
   CatalogProvider,
   ContentBlock,
   CustomProvider,
   ErrorCode,
+  FileDiff,
   McpServerConfig,
   McpServerStatus,
   McpServers,
@@ -30,6 +34,8 @@ export type {
   ModelRequest,
   PermissionPreset,
   ReplyChunk,
+  RewindOptions,
+  RewindResult,
   SandboxStatus,
   SessionBatch,
   SessionHeader,
@@ -37,6 +43,7 @@ export type {
   Skill,
   SkillSource,
   SkippedFile,
+  Spend,
   TraceEntry,
   Usage,
 } from "./generated/wire";

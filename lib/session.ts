@@ -1,6 +1,7 @@
 import { addon } from "./addon";
 import type { ApprovalHandler } from "./approvals";
 import { encode, expectInstance, expectObject, native, query, stoppable } from "./boundary";
+import type { Budget } from "./budget";
 import { LoopError } from "./errors";
 import type { Conversation } from "./generated/addon";
 import type * as Wire from "./generated/wire";
@@ -29,6 +30,8 @@ export type OutputSchema = JsonSchema | StandardSchema | undefined;
 export class AgentSession {
   /** The session's history. */
   readonly sessionManager: SessionManager;
+  /** The cap on its spending, if it has one. */
+  readonly budget: Budget | undefined;
   readonly #host: Host;
   readonly #native: Conversation;
   /** Kept from the garbage collector, because Rust calls into it. */
@@ -42,7 +45,8 @@ export class AgentSession {
   #remains: { state: string; tools: string; systemPrompt: string; briefing: string } | undefined;
 
   /** @internal */
-  constructor(host: Host, sessionManager: SessionManager, owned: unknown) {
+  constructor(host: Host, sessionManager: SessionManager, owned: unknown, budget?: Budget) {
+    this.budget = budget;
     this.sessionManager = sessionManager;
     this.#host = host;
     this.#native = host.conversation;
@@ -101,6 +105,19 @@ export class AgentSession {
   /** Summarises the older part of the context. The session keeps every message. */
   async compact(): Promise<Wire.Compaction> {
     return this.#occupy(native(() => this.#native.compact()));
+  }
+
+  /** What the last prompt did to files, whichever tool did it. Needs `checkpoints`. */
+  async diff(): Promise<Wire.FileDiff[]> {
+    return this.#start(() => this.#native.diff());
+  }
+
+  /**
+   * Takes back the last prompts: their changes to files, and their messages. Needs `checkpoints`. If someone else has
+   * changed one of those files, it changes nothing and rejects with `REWIND_CONFLICT`.
+   */
+  async rewind(options: Wire.RewindOptions = {}): Promise<Wire.RewindResult> {
+    return this.#occupy(native(() => this.#native.rewind(encode(options))));
   }
 
   /** Changes the model, for this session's next prompts and for when it is reopened. */

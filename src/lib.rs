@@ -1,7 +1,7 @@
 //! Loop's engine. Each module imports only from those below it in this list:
 //!
-//! `node`, `assistant`, `session`, `agent`, `context`, `mcp`, `tool`, `permission`, `sandbox`, `provider`, `store`, and then the
-//! leaves. Commands go down and events come up.
+//! `node`, `assistant`, `session`, `agent`, `context`, `checkpoint`, `mcp`, `tool`, `permission`, `sandbox`,
+//! `provider`, `store`, and then the leaves. Commands go down and events come up.
 
 pub mod node;
 
@@ -14,6 +14,8 @@ pub mod agent;
 pub mod context;
 
 pub mod mcp;
+
+pub mod checkpoint;
 
 pub mod tool;
 

@@ -4,6 +4,7 @@ import { type ModelEffort, type PermissionPreset, SessionManager } from "loop-sd
 import { usageError } from "./args";
 import type { Interactive } from "./interactive";
 import { oneLine } from "./text";
+import { showDiff, undo } from "./undo";
 
 const SESSIONS_LISTED = 10;
 
@@ -56,6 +57,8 @@ export const COMMANDS: Record<string, Command> = {
       app.screen.say(others.length > 0 ? "/resume <number> opens one." : "This folder has no other sessions.", "dim");
     },
   },
+  diff: { help: ["", "Show what the last task did to files"], run: showDiff },
+  undo: { help: ["[force] [keep path]...", "Take back the last task, with its files"], run: undo },
   flush: {
     help: ["", "Complete a save that failed"],
     run: ({ session, screen }) => session.flush().then(() => screen.say("All is saved.")),

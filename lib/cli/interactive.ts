@@ -16,6 +16,9 @@ import type { Opened, Sessions } from "./sessions";
 import { describeUsage } from "./text";
 import { View } from "./view";
 
+/** For `/diff` and `/undo`. */
+const UNDOABLE = { checkpoints: "auto" } as const;
+
 export class Interactive {
   readonly screen: Screen;
   readonly #view: View;
@@ -40,7 +43,7 @@ export class Interactive {
 
   /** Runs until the user leaves or `signal` fires. Gives whether it was left by Ctrl+C. */
   static async run(sessions: Sessions, prompt: string | undefined, signal: AbortSignal): Promise<boolean> {
-    const app = new Interactive(sessions, await sessions.open(await sessions.requested()));
+    const app = new Interactive(sessions, await sessions.open(await sessions.requested(), UNDOABLE));
     app.screen.say("Type a task, or /help.", "dim");
     const left = new Promise<boolean>((resolve) => {
       app.#leave = resolve;
@@ -85,7 +88,7 @@ export class Interactive {
     if (session.isRunning || session.state.hasPendingSave) throw usageError("Finish first, with /abort or /flush.");
     const { model, effort, permissionPreset } = session;
     const kept = { model, effort, permissionPreset, modelRuntime: this.modelRuntime };
-    this.#opened = await this.sessions.open(saved, saved ? {} : kept);
+    this.#opened = await this.sessions.open(saved, saved ? UNDOABLE : { ...UNDOABLE, ...kept });
     await session.close();
     this.#attach();
   }

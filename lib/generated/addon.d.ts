@@ -22,7 +22,7 @@ export declare class Chats {
 export declare class Conversation {
   constructor(port: Port, target: number)
   /** `saved` is the journal to go on with or, if it is empty, gets the new one. */
-  open(options: string, wiring: string, saved: Saved, models?: Models | undefined | null, mcp?: Mcp | undefined | null): number
+  open(options: string, wiring: string, saved: Saved, models?: Models | undefined | null, mcp?: Mcp | undefined | null, purse?: Purse | undefined | null): number
   /** With no `content`, resumes. */
   run(content: string | undefined | null, options: string): number
   runQueued(): number | null
@@ -30,6 +30,8 @@ export declare class Conversation {
   abort(): void
   flush(): number
   compact(): number
+  diff(): number
+  rewind(options: string): number
   setModel(model: string, options: string): number
   setPreset(preset: string): number
   rename(title: string): number
@@ -101,6 +103,12 @@ export declare class Port {
   send(call: number, part: string): void
   resolve(call: number, value: string): void
   reject(call: number, error: string): void
+}
+
+export declare class Purse {
+  constructor()
+  setLimits(limits: string): void
+  account(): string
 }
 
 /**

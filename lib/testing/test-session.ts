@@ -6,8 +6,8 @@ import { type ScriptedModel, type ScriptedReply, scriptedModel } from "./scripte
 
 /** The options of `testSession`: these, and any of a session's. */
 export type TestSessionOptions = AgentSessionOptions & {
-  /** What the model says. */
-  replies: readonly ScriptedReply[];
+  /** What the model says, unless you give a `modelRuntime`, such as that of `replayModel`. */
+  replies?: readonly ScriptedReply[];
   /** The workspace's files, by relative path. */
   files?: Record<string, string | Uint8Array>;
 };
@@ -48,7 +48,7 @@ function populate(cwd: string, files: Record<string, string | Uint8Array>): void
 
 /** A session with a scripted model, that touches none of your settings, keys or data. Its tools are real. */
 export async function testSession(options: TestSessionOptions): Promise<TestSession> {
-  const { replies, files = {}, ...rest } = options;
+  const { replies = [], files = {}, ...rest } = options;
   const scripted = scriptedModel(replies);
   const root = realpathSync(mkdtempSync(join(tmpdir(), "loop-test-")));
   if (scratch.size === 0) process.on("exit", removeAll);
@@ -63,7 +63,7 @@ export async function testSession(options: TestSessionOptions): Promise<TestSess
     return Object.assign(session, {
       session,
       cwd,
-      modelRuntime: scripted.modelRuntime,
+      modelRuntime: (rest.modelRuntime ?? scripted.modelRuntime) as ScriptedModel["modelRuntime"],
       close: (closing?: { discard?: boolean }) => close.call(session, closing).then(() => remove(root)),
       dispose(): void {
         dispose.call(session);

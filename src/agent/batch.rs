@@ -11,6 +11,7 @@ use crate::{
     event::{RunEvent, ToolOutput},
     message::ToolCall,
     permission::Call,
+    preset::Preset,
     store::OpenCall,
     task::bug,
     tool::Toolset,
@@ -63,6 +64,11 @@ async fn run(tools: &Toolset, hooks: &dyn Hooks, call: &ToolCall, context: &Call
     let (tool_call_id, tool_name) = (call.id.as_str(), call.name.as_str());
     context.events.emit(RunEvent::ToolExecutionStart { tool_call_id, tool_name, args: &call.arguments }.into());
     let outcome = AssertUnwindSafe(execute(tools, hooks, call, context)).catch_unwind().await;
+    if let Some(witness) =
+        context.permissions.witness().filter(|_| tools.find(tool_name).is_ok_and(|it| !it.read_only()))
+    {
+        witness.leave(context).await;
+    }
     let result = as_output(outcome.unwrap_or_else(|_| Err(bug(&format!("the {tool_name} tool panicked")))));
     let end = RunEvent::ToolExecutionEnd { tool_call_id, tool_name, result: &result, is_error: result.is_error };
     context.events.emit(end.into());
@@ -83,6 +89,9 @@ async fn execute(tools: &Toolset, hooks: &dyn Hooks, call: &ToolCall, context: &
         ));
     }
     let arguments = verdict.args.unwrap_or(arguments);
+    if let Some(witness) = context.permissions.witness().filter(|_| !tool.read_only()) {
+        witness.enter(context, context.permissions.preset() == Preset::ReadOnly && tool.is_builtin()).await?;
+    }
     let output = as_output(tool.execute(arguments.clone(), context).await);
     hooks.after_tool_call(context, &arguments, output).await
 }

@@ -85,7 +85,8 @@ async fn attempt(chat: &Chat, snapshot: Snapshot, extent: Extent, cancel: &Cance
         let request = Request { session_id: session_id.clone(), ..request(config, &text, part) };
         let mut client = config.runtime.connect(&config.model)?;
         let reply =
-            provider::complete(&mut *client, &config.model, &request, RetryOptions::default(), &Silent, cancel).await;
+            provider::complete(&mut *client, &config.model, &request, RetryOptions::default(), None, &Silent, cancel)
+                .await;
         let (entry, updated) = read(&reply.error.map_or(Ok(reply.message), Err)?, &text)?;
         entries.push(entry);
         (text, rest) = (updated, later);

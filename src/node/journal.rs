@@ -187,8 +187,7 @@ pub fn list_sessions(port: &Port, shelf: String) -> napi::Result<u32> {
 pub fn delete_session(port: &Port, location: String, agent_dir: String) -> napi::Result<u32> {
     let log = parse::<Location>("argument", &location)?.log(&port.peer(0))?;
     port.peer(0).start(async move {
-        let id = store::read_header(&*log).await?.id;
-        store::delete(&*log).await?;
+        let id = crate::session::delete(&*log).await?.id;
         Trace::delete(&id, agent_dir.as_ref(), log.path()).await;
         Ok(())
     })

@@ -6,6 +6,7 @@
 //! left dangling when a worker ends.
 
 pub mod assistant;
+pub mod budget;
 pub mod builtin;
 mod call;
 mod host;

@@ -7,7 +7,9 @@ use serde::Deserialize;
 use ts_rs::TS;
 
 use super::{
-    Held, encode,
+    Held,
+    budget::Purse,
+    encode,
     host::{HooksPresent, HostHooks, HostTool, ToolDeclaration},
     journal::Saved,
     mcp::Mcp,
@@ -134,6 +136,7 @@ impl Conversation {
         saved: &Saved,
         models: Option<&Models>,
         mcp: Option<&Mcp>,
+        purse: Option<&Purse>,
     ) -> napi::Result<u32> {
         let mut wiring: Wiring = parse("option", &wiring)?;
         let setup = Setup {
@@ -142,6 +145,7 @@ impl Conversation {
             settings: wiring.settings,
             runtime: models.map(|models| models.0.clone()),
             journal: saved.0.get().ok(),
+            budget: purse.map(|purse| purse.0.clone()),
             hooks: Arc::new(HostHooks(self.peer.clone(), wiring.hooks)),
             mcp: mcp.map(|mcp| mcp.0.clone()),
             node: Some(wiring.node),
@@ -195,6 +199,17 @@ impl Conversation {
     #[napi(catch_unwind)]
     pub fn compact(&self) -> napi::Result<u32> {
         self.peer.start(self.session.get()?.claim()?.compact())
+    }
+
+    #[napi(catch_unwind)]
+    pub fn diff(&self) -> napi::Result<u32> {
+        self.peer.start(self.session.get()?.diff())
+    }
+
+    #[napi(catch_unwind)]
+    pub fn rewind(&self, options: String) -> napi::Result<u32> {
+        let options = parse("option", &options)?;
+        self.peer.start(self.session.get()?.claim()?.rewind(options))
     }
 
     #[napi(catch_unwind)]
@@ -253,12 +268,16 @@ impl Conversation {
         self.peer.start(async move {
             let approvals = &session.permissions.approvals;
             let request = approvals.request(&tool_name, &tool_call_id.unwrap_or_default(), reason, operation);
+            session.permissions.set_waiting(&tool_name, true).await?;
             let mut asked = std::pin::pin!(approvals.ask(request, &cancel, timeout));
-            if let Some(result) = stop.run_until_cancelled(&mut asked).await {
-                return Ok(result);
-            }
-            cancel.cancel();
-            Ok(asked.await)
+            let result = match stop.run_until_cancelled(&mut asked).await {
+                Some(result) => result,
+                None => {
+                    cancel.cancel();
+                    asked.await
+                }
+            };
+            session.permissions.set_waiting(&tool_name, false).await.map(|()| result)
         })
     }
 

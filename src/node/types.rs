@@ -49,10 +49,14 @@ fn typescript() {
     all.visit::<crate::assistant::Inbound>();
     all.visit::<crate::assistant::Options>();
     all.visit::<crate::assistant::Outbound>();
+    all.visit::<crate::checkpoint::FileDiff>();
+    all.visit::<crate::checkpoint::RewindOptions>();
+    all.visit::<crate::checkpoint::RewindResult>();
     all.visit::<crate::event::MessageEvent>();
     all.visit::<crate::event::RunEvent>();
     all.visit::<crate::provider::CatalogProvider>();
     all.visit::<crate::provider::ProviderConfig>();
+    all.visit::<crate::provider::Account>();
     all.visit::<crate::provider::RuntimeOptions>();
     all.visit::<crate::sandbox::SandboxStatus>();
     all.visit::<crate::session::Briefing>();

@@ -6,8 +6,9 @@ mod ignores;
 mod policy;
 mod repository;
 mod shell;
+mod witness;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -21,6 +22,7 @@ pub use self::{
     policy::{Policy, SandboxOptions, real_path},
     repository::{Repository, global_excludes, user_config},
     shell::{Running, ShellCommand, environment::base_variables},
+    witness::Witness,
 };
 use crate::{
     error::{Code, Error, Result},
@@ -35,6 +37,8 @@ pub struct Permissions {
     preset: Mutex<Preset>,
     denied: Arc<Mutex<Vec<Denial>>>,
     shell: shell::Shell,
+    /// Weak, because it holds these permissions.
+    witness: OnceLock<Weak<dyn Witness>>,
 }
 
 /// Something that permissions refused.
@@ -49,13 +53,20 @@ pub struct Denial {
 impl Permissions {
     pub fn new(policy: Policy, preset: Preset, approvals: Approvals) -> Self {
         let (approvals, preset) = (Arc::new(approvals), Mutex::new(preset));
-        Self { policy, approvals, preset, denied: Arc::default(), shell: Default::default() }
+        Self { policy, approvals, preset, denied: Arc::default(), shell: Default::default(), witness: OnceLock::new() }
     }
 
     /// Permissions under another policy, whose requests and refusals are still this session's.
     pub fn with_policy(&self, policy: Policy) -> Self {
         let (approvals, denied) = (Arc::clone(&self.approvals), Arc::clone(&self.denied));
-        Self { policy, approvals, preset: Mutex::new(self.preset()), denied, shell: Default::default() }
+        Self {
+            policy,
+            approvals,
+            preset: Mutex::new(self.preset()),
+            denied,
+            shell: Default::default(),
+            witness: self.witness.clone(),
+        }
     }
 
     pub fn preset(&self) -> Preset {
@@ -86,10 +97,13 @@ impl Call {
     /// Asks the host to allow `operation`. `reason` is a sentence that says why it needs approval.
     pub async fn approve(&self, operation: Operation, reason: String) -> Result<()> {
         let approvals = &self.permissions.approvals;
+        self.permissions.set_waiting(&self.tool, true).await?;
         let request = approvals.request(&self.tool, &self.id, reason, operation);
         let ApprovalResult { request, outcome } = approvals.ask(request, &self.cancel, None).await;
         let answer = match outcome {
-            ApprovalOutcome::AllowedOnce | ApprovalOutcome::AllowedSession => return Ok(()),
+            ApprovalOutcome::AllowedOnce | ApprovalOutcome::AllowedSession => {
+                return self.permissions.set_waiting(&self.tool, false).await;
+            }
             ApprovalOutcome::Cancelled => return Err(Error::aborted()),
             ApprovalOutcome::Rejected => "The user rejected it. Don't try another way to do the same.",
             ApprovalOutcome::TimedOut => "The request for approval timed out.",

@@ -2,16 +2,17 @@
 
 use std::{num::NonZeroU64, time::Duration};
 
+use futures_util::future::OptionFuture;
 use serde::Deserialize;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use ts_rs::TS;
 
-use super::{Client, Draft, Model, Request, draft::Pulse};
+use super::{Budget, Client, Draft, Model, Request, budget::Reservation, draft::Pulse};
 use crate::{
     error::{Code, Error, Result},
-    event::{RunEvent, Sink},
-    message::AssistantMessage,
+    event::{RunEvent, Silent, Sink},
+    message::{AssistantMessage, StopReason, Usage},
     task::cancellable,
 };
 
@@ -38,6 +39,8 @@ pub struct RetryOptions {
 pub struct Reply {
     pub message: AssistantMessage,
     pub error: Option<Error>,
+    /// Whether the budget kept the request from being made, so that there is no message to speak of.
+    pub withheld: bool,
 }
 
 /// What a failed attempt learned about when to try again.
@@ -55,6 +58,7 @@ pub async fn complete(
     model: &Model,
     request: &Request,
     retry: RetryOptions,
+    budget: Option<&Budget>,
     events: &dyn Sink,
     cancel: &CancellationToken,
 ) -> Reply {
@@ -62,6 +66,13 @@ pub async fn complete(
     let mut attempt = 0;
     loop {
         attempt += 1;
+        let reserved = budget.map(|budget| cancellable(cancel, budget.reserve(model, request)));
+        let share = match OptionFuture::from(reserved).await.transpose() {
+            Ok(share) => share,
+            Err(error) => return Reply { withheld: true, ..Reply::new(Draft::new(model, &Silent), Some(error)) },
+        };
+        let capped = share.as_ref().map(|share| Request { max_tokens: Some(share.output), ..request.clone() });
+        let request = capped.as_ref().unwrap_or(request);
         let mut draft = Draft::new(model, events);
         let pulse = draft.pulse();
         let streamed = async {
@@ -71,7 +82,14 @@ pub async fn complete(
                 error = silence(&pulse, idle_timeout, model) => Err(error),
             }
         };
-        let Err(error) = cancellable(cancel, streamed).await else { return Reply::new(draft, None) };
+        let Err(error) = cancellable(cancel, streamed).await else {
+            return Reply::whole(draft, model, share);
+        };
+        match share {
+            Some(share) if cost_nothing(&draft, &error) => share.release(),
+            Some(share) => share.settle_broken(&draft.usage),
+            None => {}
+        }
         let delay = match retry.delay(attempt, &error, draft.advice) {
             Ok(delay) => delay,
             Err(error) => return Reply::new(draft, Some(error)),
@@ -82,6 +100,12 @@ pub async fn complete(
             return Reply::new(Draft::new(model, events), Some(Error::aborted()));
         }
     }
+}
+
+/// Whether the provider turned the request down, or never got it. A gateway that gave up may have left it running.
+fn cost_nothing(draft: &Draft<'_>, error: &Error) -> bool {
+    let refused = error.status.is_some_and(|status| matches!(status, 300..500 | 500 | 501 | 503 | 529));
+    draft.unsent || (refused && draft.is_empty() && draft.usage == Usage::default())
 }
 
 async fn silence(pulse: &Pulse, limit: Duration, model: &Model) -> Error {
@@ -121,6 +145,17 @@ impl RetryOptions {
 
 impl Reply {
     fn new(draft: Draft<'_>, error: Option<Error>) -> Self {
-        Self { message: draft.finish(error.as_ref()), error }
+        Self { message: draft.finish(error.as_ref()), error, withheld: false }
+    }
+
+    /// A reply that the budget cut short counts as failed, so that `resume()` asks for it again.
+    fn whole(draft: Draft<'_>, model: &Model, share: Option<Reservation<'_>>) -> Self {
+        let mut reply = Self::new(draft, None);
+        let Some(share) = share else { return reply };
+        if let Some(error) = share.settle(model, &reply.message) {
+            (reply.message.stop_reason, reply.message.error_message) = (StopReason::Error, Some(error.message.clone()));
+            reply.error = Some(error);
+        }
+        reply
     }
 }

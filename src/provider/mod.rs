@@ -4,6 +4,7 @@
 //! conversation keeps, so that each message is encoded for the wire once. [`complete`] drives the client and
 //! builds the reply in a [`Draft`].
 
+mod budget;
 mod catalog;
 mod complete;
 mod config;
@@ -22,6 +23,7 @@ use serde::Serialize;
 use ts_rs::TS;
 
 pub use self::{
+    budget::{Account, Budget},
     catalog::{CatalogProvider, catalog},
     complete::{Reply, RetryOptions, complete},
     config::{Authentication, Connector, ProviderConfig},
@@ -53,6 +55,13 @@ pub struct Request {
     pub temperature: Option<f64>,
     /// The same for all requests of a conversation.
     pub session_id: Arc<str>,
+}
+
+impl Request {
+    /// The most output tokens that it asks `model` for.
+    fn output_cap(&self, model: &Model) -> u64 {
+        self.max_tokens.unwrap_or(model.max_tokens.min(model.context_window.div_ceil(2)))
+    }
 }
 
 /// One conversation's line to one model.

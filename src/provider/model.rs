@@ -114,6 +114,15 @@ impl Price {
         Cost { input, output, cache_read, cache_write, total: input + output + cache_read + cache_write }
     }
 
+    /// The most that a token of input and one of output can cost, in a request with at most `input` tokens.
+    pub(super) fn highest_rates(&self, input: u64) -> (f64, f64) {
+        let tiers =
+            [self.rates()].into_iter().chain(self.long.filter(|long| input > long.above).map(|long| long.rates()));
+        tiers.fold((0.0, 0.0), |most, [input, output, read, write]| {
+            (input.max(read).max(write).max(most.0), output.max(most.1))
+        })
+    }
+
     fn rates(&self) -> [f64; 4] {
         [self.input, self.output, self.cache_read, self.cache_write]
     }

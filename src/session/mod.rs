@@ -17,6 +17,7 @@ mod state;
 mod subagent;
 mod title;
 mod trace;
+mod undo;
 
 use std::sync::Arc;
 
@@ -35,17 +36,19 @@ pub use self::{
     state::State,
     subagent::Subagent,
     trace::Trace,
+    undo::delete,
 };
 use self::{queue::Queue, reply::Line, title::Titles};
 use crate::{
     agent::Hooks,
+    checkpoint::Checkpoints,
     context::SystemPrompt,
     error::{Code, Error, Result},
     event::{ContextBudget, Events, Outcome, RunEvent},
     message::{Effort, Usage},
     permission::Permissions,
     preset::Preset,
-    provider::{Model, ModelRuntime},
+    provider::{Budget, Model, ModelRuntime},
     store::{Journal, ModelSelection, Record},
     tool::Toolset,
 };
@@ -58,6 +61,8 @@ pub struct Session {
     /// The session that this one is a sub-agent of, and whose `permissions` it shares.
     parent: Option<Arc<Session>>,
     runtime: Arc<ModelRuntime>,
+    budget: Option<Arc<Budget>>,
+    checkpoints: Option<Checkpoints>,
     options: SessionOptions,
     events: Events,
     hooks: Arc<dyn Hooks>,
@@ -204,6 +209,7 @@ impl Session {
                 self.permissions.release_shell();
             }
             self.own_mcp().inspect(|servers| servers.stop());
+            self.checkpoints.iter().for_each(Checkpoints::release);
             self.journal.release();
         }
     }
@@ -229,6 +235,7 @@ impl Claim {
         let session = &self.session;
         let model = choice.resolve(&session.runtime)?;
         session.runtime.connect(&model)?;
+        session.budget.iter().try_for_each(|budget| budget.admit(&model))?;
         let effort = options::choose_effort(&model, effort, Some(session.status.lock().effort))?;
         let record = Record::Model { model: selection(&model, effort) };
         session.permissions.policy.hide_keys(session.runtime.key_variables(&model.provider));

@@ -18,7 +18,7 @@ use crate::{
     event::Events,
     message::Usage,
     permission::{Approvals, Permissions, Policy},
-    provider::{Api, Model, ModelConfig, ModelRuntime, RuntimeOptions},
+    provider::{Api, Budget, Model, ModelConfig, ModelRuntime, RuntimeOptions},
     settings::{self, Settings},
     store::{Header, Journal, JsonlStore, Record, Store},
     task::blocking,
@@ -34,6 +34,8 @@ pub struct Setup {
     pub settings: Option<Settings>,
     pub runtime: Option<Arc<ModelRuntime>>,
     pub journal: Option<Arc<Journal>>,
+    /// A sub-agent has its parent's instead.
+    pub budget: Option<Arc<Budget>>,
     /// Where a session that has no `journal` yet is kept.
     pub storage: Storage,
     pub tools: Option<Vec<ToolChoice>>,
@@ -80,6 +82,7 @@ impl Setup {
             settings,
             runtime,
             journal,
+            budget: None,
             storage: Storage::Files,
             tools,
             hooks,
@@ -147,6 +150,8 @@ impl Setup {
     fn assemble(mut self, ground: Ground) -> Result<Arc<Session>> {
         let saved = ground.journal.read(|history| history.header().clone());
         let model = self.model(&ground, &saved)?;
+        let budget = self.parent.as_ref().map_or(self.budget.take(), |parent| parent.budget.clone());
+        budget.iter().try_for_each(|budget| budget.admit(&model))?;
         let effort = choose_effort(&model, self.options.effort, saved.model.as_ref().and_then(|model| model.effort))?;
         let preset = self.options.permission_preset.or(saved.permission_preset);
         let preset = preset.unwrap_or(ground.settings.default_permission_preset);
@@ -165,7 +170,8 @@ impl Setup {
         let tools = Arc::new(toolset(self.tools.take(), &self.options)?.with(added)?);
         let mcp = super::mcp::Mcp::open(self.mcp.take(), &mut self.options, &tools)?;
 
-        let Ground { journal, runtime, .. } = ground;
+        let Ground { journal, runtime, agent_dir, .. } = ground;
+        let checkpoints = self.options.checkpoints.and_then(|mode| mode.start(&agent_dir, &journal, &permissions));
         if saved.model != Some(selection(&model, effort)) {
             journal.stage(Record::Model { model: selection(&model, effort) });
         }
@@ -179,6 +185,8 @@ impl Setup {
             briefing,
             parent: self.parent,
             runtime,
+            budget,
+            checkpoints,
             options: self.options,
             events: self.events,
             hooks: self.hooks,

@@ -8,7 +8,7 @@ use std::{
 use serde::Deserialize;
 use ts_rs::TS;
 
-use super::title::TitleOptions;
+use super::{title::TitleOptions, undo::CheckpointMode};
 use crate::{
     context::skills::Source,
     env::Env,
@@ -73,6 +73,10 @@ pub struct SessionOptions {
     pub mcp_servers: Option<crate::mcp::Servers>,
     /// Opens the session even if its model can't be reached, so that you can read it or call `setModel`.
     pub allow_unavailable_model: Option<bool>,
+    /// Records what prompts do to the workspace, for `diff()` and `rewind()`. With `auto`, it does so only where the
+    /// workspace is of ordinary size. Default: `false`.
+    #[ts(type = "boolean | \"auto\"", optional)]
+    pub checkpoints: Option<CheckpointMode>,
 }
 
 /// A model from a runtime, or just its name. Limits given here replace the runtime's.

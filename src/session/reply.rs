@@ -55,6 +55,7 @@ impl Session {
             check_fits(next.budget.input_tokens, &model)?;
             let reply = self.ask(&mut **client, &model, &next.request, Purpose::Reply, cancel).await;
             match &reply.error {
+                Some(error) if reply.withheld => return Err(error.clone()),
                 None => meter.calibrate(next.weight, &reply.message.usage),
                 Some(error) if error.code == Code::ContextBudgetExceeded && !overflowed => {
                     overflowed = true;
@@ -110,7 +111,7 @@ impl Session {
             Purpose::Compaction | Purpose::Title => self.trace.watch(Arc::new(Silent)),
         };
         let retry = self.options.retry.unwrap_or_default();
-        let reply = provider::complete(client, model, request, retry, events, cancel).await;
+        let reply = provider::complete(client, model, request, retry, self.budget.as_deref(), events, cancel).await;
         for session in [self].into_iter().chain(self.parent.as_deref()) {
             session.status.lock().usage += reply.message.usage;
         }

@@ -164,7 +164,9 @@ impl Run<'_> {
                 self.begin(Message::User(UserMessage { content, timestamp: now(), prompt_id: options.id }), skills)
                     .await?;
             }
-            (Some(Earlier::Latest), _) | (None, Input::Resume) => self.take_up()?,
+            (Some(Earlier::Latest), _) | (None, Input::Resume) => {
+                session.checkpoint(false).await.and_then(|_| self.take_up())?
+            }
         }
         // A call that is taken up again needs its tool before any request.
         session.refresh_mcp(self.cancel).await?;
@@ -174,10 +176,12 @@ impl Run<'_> {
     async fn begin(&self, prompt: Message, skills: Option<String>) -> Result<()> {
         let session = self.session;
         session.admit(prompt.weight() + skills.as_ref().map_or(0, String::len) as u64).await?;
+        let checkpoint = session.checkpoint(true).await?;
         self.check_not_aborted()?;
         for open in session.journal.read(|history| history.open_calls().clone()) {
             self.add(open.abandoned().answering(&open.call)).await?;
         }
+        checkpoint.into_iter().for_each(|record| session.journal.stage(record));
         self.tell_situation();
         for text in skills.into_iter().chain(self.output.as_ref().map(Output::instruction)) {
             session.journal.stage(Record::Note { text });

@@ -1,6 +1,6 @@
 //! The lines after the header. One with a `role` is a message, and one with a `type` is a record.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
@@ -43,6 +43,17 @@ pub enum Record {
     /// These calls may have had their effect, and so must never run again.
     ToolsStarted {
         tool_call_ids: Vec<String>,
+    },
+    /// A prompt starts here. `folder` holds what it did to files, under `id`; it has none if checkpoints were off.
+    Checkpoint {
+        id: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        folder: Option<PathBuf>,
+    },
+    /// The conversation goes on from its first `message_count` messages. The others stay in the log, void.
+    Rewind {
+        message_count: usize,
+        user_message_count: usize,
     },
     Summary(Summary),
 }

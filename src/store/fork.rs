@@ -16,8 +16,8 @@ use crate::{
 /// A new session beside the one in `log`, with its first `message_count` messages, or all of them.
 pub async fn fork(log: Arc<dyn Log>, message_count: Option<usize>) -> Result<Arc<Journal>> {
     let reader = Reader { message_limit: message_count, entries: Some(Vec::new()), ..Reader::default() };
-    let Reader { history, entries, .. } = reader.catch_up(&*log).await?;
-    let source = history.ok_or_else(|| not_found(&log.name()))?;
+    let Reader { history, entries, at_limit, .. } = reader.catch_up(&*log).await?;
+    let (source, taken) = at_limit.or(history.map(|all| (all, usize::MAX))).ok_or_else(|| not_found(&log.name()))?;
     let (old, count) = (source.header(), source.messages.len());
     if message_count.is_some_and(|wanted| wanted > count) {
         return Err(Error::invalid(format!("Invalid atMessage: the session has only {count} messages.")));
@@ -29,7 +29,7 @@ pub async fn fork(log: Arc<dyn Log>, message_count: Option<usize>) -> Result<Arc
         ..Header::new(old.cwd.clone(), None)
     };
     let inherited = if old.version == OLDEST_VERSION { records_of_old_header(old) } else { Vec::new() };
-    let entries = entries.into_iter().flatten().chain(inherited).filter(move |entry| match entry {
+    let entries = entries.into_iter().flatten().take(taken).chain(inherited).filter(move |entry| match entry {
         Entry::Record(Record::Pin { .. }) => false,
         Entry::Record(Record::Compaction(compaction)) => compaction.first_kept_message_index <= count,
         _ => true,

@@ -162,6 +162,10 @@ impl SessionInfo {
             Entry::Record(Record::Title { title, .. }) => header.title = Some(title.clone()),
             Entry::Record(Record::Pin { pinned_at }) => header.pinned_at = *pinned_at,
             Entry::Record(Record::Unread { unread }) => header.unread = *unread,
+            Entry::Record(Record::Rewind { message_count, user_message_count }) => {
+                self.message_count = self.message_count.min(*message_count);
+                self.user_message_count = self.user_message_count.min(*user_message_count);
+            }
             Entry::Record(Record::Summary(summary)) => {
                 Summary {
                     updated_at: header.updated_at,

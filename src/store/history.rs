@@ -22,6 +22,8 @@ pub struct History {
     /// Shared, so that a snapshot costs nothing until the next message.
     pub messages: Arc<Vec<Arc<Message>>>,
     pub title_source: Option<TitleSource>,
+    /// The id of each prompt that can be rewound, with the number of messages before it.
+    checkpoints: Vec<(usize, String)>,
     context: Vec<Slot>,
     notes: Option<Arc<Message>>,
     open_calls: VecDeque<OpenCall>,
@@ -81,6 +83,7 @@ impl History {
             info: SessionInfo::new(header),
             messages: Arc::default(),
             title_source: None,
+            checkpoints: Vec::new(),
             context: Vec::new(),
             notes: None,
             open_calls: VecDeque::new(),
@@ -114,8 +117,18 @@ impl History {
                     }
                 }
             }
+            Entry::Record(Record::Checkpoint { id, .. }) => {
+                self.checkpoints.truncate(self.checkpoints().len());
+                self.checkpoints.push((self.messages.len(), id));
+            }
+            Entry::Record(Record::Rewind { message_count, .. }) => self.rewind(message_count),
             Entry::Record(_) => {}
         }
+    }
+
+    /// Those of prompts that were saved: a kill, or a fork, may have left one more.
+    pub fn checkpoints(&self) -> &[(usize, String)] {
+        &self.checkpoints[..self.checkpoints.partition_point(|(at, _)| *at < self.messages.len())]
     }
 
     pub fn open_calls(&self) -> &VecDeque<OpenCall> {
@@ -194,6 +207,20 @@ impl History {
 
     fn push(&mut self, message: Arc<Message>, starts_turn: bool) {
         self.context.push(Slot { index: self.messages.len(), weight: message.weight(), message, starts_turn });
+    }
+
+    /// Goes back to just before the prompt that was message number `count`.
+    fn rewind(&mut self, count: usize) {
+        Arc::make_mut(&mut self.messages).truncate(count);
+        self.context.retain(|slot| slot.index < count);
+        self.situations.retain(|(at, _)| *at < count);
+        self.checkpoints.retain(|(at, _)| *at < count);
+        self.compactions.retain(|summarised| summarised.made_at <= count);
+        self.notes = None;
+        self.open_calls.clear();
+        if count == 0 && self.title_source.is_none() {
+            self.info.header.title = None;
+        }
     }
 
     fn compact(&mut self, compaction: Compaction) {

@@ -105,7 +105,7 @@ pub struct Position {
 }
 
 impl Position {
-    fn advance(&mut self, bytes: &[u8]) {
+    pub fn advance(&mut self, bytes: &[u8]) {
         self.bytes += bytes.len() as u64;
         self.lines += memchr::memchr_iter(b'\n', bytes).count() as u64;
         self.open_line = bytes.last().map_or(self.open_line, |last| *last != b'\n');

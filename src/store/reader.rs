@@ -25,8 +25,10 @@ pub struct Reader {
     /// `None` until the header has been read.
     pub history: Option<History>,
     pub position: Position,
-    /// Stop before the message with this index.
+    /// The index of a message to note the place of.
     pub message_limit: Option<usize>,
+    /// The history just before that message, and the number of entries in it. A rewind may void one for another.
+    pub at_limit: Option<(History, usize)>,
     /// If set, gains the entries that were read.
     pub entries: Option<Vec<Entry>>,
 }
@@ -71,9 +73,14 @@ impl Reader {
             Err(error) if !line.ends_with(b"\n") && !error.is_data() => return Ok(false),
             Err(error) => return Err(corrupt(name, number, &error.to_string())),
         };
-        let is_message = matches!(entry, Entry::Message(_));
-        if is_message && self.message_limit == Some(history.messages.len()) {
-            return Ok(false);
+        match entry {
+            Entry::Message(_) if self.message_limit == Some(history.messages.len()) => {
+                self.at_limit = Some((history.clone(), self.entries.as_ref().map_or(0, Vec::len)));
+            }
+            Entry::Record(Record::Rewind { message_count, .. }) if Some(message_count) <= self.message_limit => {
+                self.at_limit = None;
+            }
+            _ => {}
         }
         if let Some(entries) = &mut self.entries {
             entries.push(entry.clone());

@@ -64,6 +64,11 @@ impl CheckedTool {
         self.tool.read_only()
     }
 
+    /// Whether it is one of Loop's own as the session would make it, and so is held to the session's preset.
+    pub fn is_builtin(self: &Arc<Self>) -> bool {
+        Self::builtin(&self.spec.name).is_some_and(|builtin| Arc::ptr_eq(&builtin, self))
+    }
+
     fn schema(&self) -> Result<&Schema, &String> {
         self.schema.get_or_init(|| Schema::compile(&self.spec.parameters)).as_ref()
     }

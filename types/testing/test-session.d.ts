@@ -2,8 +2,8 @@ import { type AgentSession, type AgentSessionOptions } from "loop-sdk";
 import { type ScriptedModel, type ScriptedReply } from "./scripted-model";
 /** The options of `testSession`: these, and any of a session's. */
 export type TestSessionOptions = AgentSessionOptions & {
-  /** What the model says. */
-  replies: readonly ScriptedReply[];
+  /** What the model says, unless you give a `modelRuntime`, such as that of `replayModel`. */
+  replies?: readonly ScriptedReply[];
   /** The workspace's files, by relative path. */
   files?: Record<string, string | Uint8Array>;
 };

@@ -82,8 +82,11 @@ impl Endpoint {
 
     /// Gives a response with a status of success. Neither the key nor the conversation goes to another origin.
     pub(super) async fn post(&mut self, body: &[Bytes]) -> Result<Response, Failure> {
-        let misconfigured =
-            |error: Error| Failure { code: error.code, ..Failure::fatal(format!("can't be reached: {error}")) };
+        let misconfigured = |error: Error| Failure {
+            code: error.code,
+            unsent: true,
+            ..Failure::fatal(format!("can't be reached: {error}"))
+        };
         let client = match self.client.clone() {
             Some(client) => client,
             None => self.client.insert(http::client(&self.env, &self.url).await.map_err(misconfigured)?).clone(),
@@ -164,6 +167,7 @@ impl Endpoint {
         Failure {
             said: format!("{cause}. {remedy}"),
             retryable: !untrusted,
+            unsent: true,
             advice: if self.has_answered { Advice::BackOff } else { Advice::OnlyIfAsked },
             ..Failure::fatal(format!("at {address} could not be reached:"))
         }

@@ -58,6 +58,8 @@ pub struct Failure {
     pub status: Option<u16>,
     pub retryable: bool,
     pub advice: Advice,
+    /// Whether the request is known not to have reached the provider.
+    pub unsent: bool,
 }
 
 impl Failure {
@@ -70,6 +72,7 @@ impl Failure {
             status: None,
             retryable: false,
             advice: Advice::BackOff,
+            unsent: false,
         }
     }
 
@@ -137,6 +140,7 @@ impl Failure {
             said,
             body,
             status,
+            unsent: false,
         }
     }
 }

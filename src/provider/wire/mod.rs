@@ -101,7 +101,7 @@ impl Target {
 
     /// Hosts refuse a cap that leaves no room for the input, and some models may fill their whole window.
     fn max_tokens(&self, request: &Request) -> u64 {
-        request.max_tokens.unwrap_or(self.model.max_tokens.min(self.model.context_window.div_ceil(2)))
+        request.output_cap(&self.model)
     }
 
     fn effort(&self, request: &Request) -> Effort {
@@ -203,7 +203,7 @@ impl WireClient {
 impl Client for WireClient {
     async fn stream(&mut self, request: &Request, draft: &mut Draft<'_>) -> Result<()> {
         self.attempt(request, draft).await.map_err(|failure| {
-            draft.advice = failure.advice;
+            (draft.advice, draft.unsent) = (failure.advice, failure.unsent);
             self.endpoint.explain(failure)
         })
     }

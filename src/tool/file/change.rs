@@ -166,6 +166,7 @@ impl Job {
         if self.call.cancel.is_cancelled() {
             return Err(Error::aborted());
         }
+        self.call.permissions.witness().map_or(Ok(()), |witness| witness.before_change(target))?;
         match after {
             Some(bytes) if self.appends => entry.extend(bytes),
             Some(bytes) => entry.replace(bytes),

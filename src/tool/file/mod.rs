@@ -4,7 +4,7 @@
 
 mod change;
 mod entry;
-mod open;
+pub mod open;
 mod walk;
 
 use std::{

@@ -1,0 +1,52 @@
+// /diff and /undo.
+
+import { LoopError } from "loop-sdk";
+import { usageError } from "./args";
+import type { Interactive } from "./interactive";
+import { oneLine } from "./text";
+
+const MOST_DIFF_LINES = 5000;
+const MOST_LISTED = 20;
+const DONE = { added: "Removed", modified: "Restored", deleted: "Brought back" };
+
+/** The library's advice names its options, and here they are words of a command. */
+function reworded(error: unknown): never {
+  if (error instanceof LoopError) {
+    error.message = error.message
+      .replace("rewind({ force: true })", "/undo force")
+      .replace(
+        "Name such files in keep to leave them, or pass force: true",
+        "Type /undo keep <path> to leave one, or /undo force",
+      )
+      .replace("call rewind()", "type /undo");
+  }
+  throw error;
+}
+
+export async function showDiff({ session, screen }: Interactive): Promise<void> {
+  const files = await session.diff().catch(reworded);
+  if (files.length === 0) return screen.say("The last task changed no files.");
+  const text = files.map(({ patch }) => patch).join("");
+  const lines = text.slice(0, -1).split("\n");
+  screen.sayPatch(lines.slice(0, MOST_DIFF_LINES).join("\n"));
+  if (lines.length > MOST_DIFF_LINES) screen.say(`${lines.length - MOST_DIFF_LINES} more lines are not shown.`, "dim");
+}
+
+export async function undo(app: Interactive, argument: string): Promise<void> {
+  const [first = "", ...keep] = argument.split(/(?:^|\s+)keep\s+/i);
+  if (!/^(force)?$/i.test(first)) throw usageError("Use /undo [force] [keep path]...");
+  const rewind = () => app.session.rewind({ force: first !== "", keep }).catch(reworded);
+  const { prompt, files, skipped, backup } = await app.busyWith("Undoing", rewind);
+  const { screen } = app;
+  const list = (lines: string[], color?: "yellow"): void => {
+    for (const line of lines.slice(0, MOST_LISTED)) screen.say(line, color);
+    if (lines.length > MOST_LISTED) screen.say(`And ${lines.length - MOST_LISTED} more.`, color);
+  };
+  list(files.map(({ path, status }) => `${DONE[status]} ${path}`));
+  list(
+    skipped.map(({ path, reason }) => `Left ${path}: ${reason}`),
+    "yellow",
+  );
+  if (backup) screen.say(`What was overwritten is in ${backup}`, "dim");
+  screen.say(oneLine(`Took back: ${prompt}`, screen.width));
+}

@@ -1,0 +1,180 @@
+import { createHash } from "node:crypto";
+import {
+  createProviderRuntime,
+  LoopError,
+  type Message,
+  type ModelRequest,
+  type PromptContent,
+  ProviderError,
+  type ReplyChunk,
+} from "loop-sdk";
+import { difference } from "./replay-diff";
+import { blocksOf, type Exchange, failed, type Recording, readRecording, UPDATE } from "./replay-recording";
+import type { ScriptedModel } from "./scripted-model";
+
+/** The options of `replayModel`. */
+export interface ReplayOptions {
+  /** Takes out of a prompt or a tool result what differs from run to run, such as times and ids. */
+  normalize?: (text: string, message: Message) => string;
+}
+
+/** Spread it into a session's options: that passes on only `model` and `modelRuntime`. */
+export interface ReplayModel extends ScriptedModel {
+  /** What the user said in the recording, in order. */
+  readonly prompts: PromptContent[];
+  /** Throws unless every recorded reply has been played. */
+  assertDone(): void;
+}
+
+/** So large that a replay never compacts by itself. */
+const CONTEXT_WINDOW = 1e9;
+
+/** `text` with each mention of the folder `from` replaced by `to`. Another name that starts like it is no mention. */
+function moved(text: string, from: string | undefined, to: string): string {
+  if (!from || from === "/" || from === to) return text;
+  const literal = from.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  return text.replace(new RegExp(`(?<![\\w.-])${literal}(?![\\w-]|\\.\\w)`, "g"), () => to);
+}
+
+class Player {
+  position = 0;
+  summaries = 0;
+  /** Today's workspace. An `Agent` has none. */
+  cwd: string | undefined;
+
+  constructor(
+    readonly recording: Recording,
+    readonly normalize: ReplayOptions["normalize"],
+  ) {}
+
+  *play(request: ModelRequest): Generator<ReplyChunk | string> {
+    this.cwd = [...request.systemPrompt.matchAll(/^Workspace: (.+) \(\w+\)\. Date: /gm)].at(-1)?.[1] ?? this.cwd;
+    const aside = this.#aside(request);
+    if (aside !== undefined) return yield aside;
+    const { exchanges } = this.recording;
+    const exchange = exchanges[this.position];
+    if (!exchange) throw new ProviderError(`The replay ran past its recording, which has ${exchanges.length} replies.`);
+    this.#compare(exchange, request.messages);
+    this.position++;
+
+    const { reply } = exchange;
+    for (const block of reply.content) {
+      if (block.type === "text") yield this.#today(block.text);
+      if (block.type === "thinking") yield { type: "thinking", thinking: block.thinking };
+      if (block.type !== "toolCall") continue;
+      const sent = JSON.stringify(block.arguments, (_, it) => (typeof it === "string" ? this.#today(it) : it));
+      // The arguments of a call that could not be used are not saved, so others that can't stand in.
+      yield {
+        type: "toolCall",
+        id: block.id,
+        name: block.name,
+        arguments: JSON.parse(block.argumentsError ? '"{"' : sent),
+      };
+    }
+    if (reply.usage) yield { type: "usage", usage: reply.usage };
+    if (reply.stopReason === "length") yield { type: "length" };
+    if (failed(reply)) throw new ProviderError(`As in the recording: ${reply.errorMessage ?? reply.stopReason}`);
+  }
+
+  #today(text: string): string {
+    return this.cwd ? moved(text, this.recording.cwd, this.cwd) : text;
+  }
+
+  /** A session saves only the outcome of a request for a title, a summary or a delegate, so that is the answer. */
+  #aside({ systemPrompt, messages: [first], tools }: ModelRequest): string | undefined {
+    const { title, summaries, exchanges } = this.recording;
+    if (tools.length === 0 && systemPrompt.startsWith("Name this conversation")) return title;
+    if (tools.length === 0 && systemPrompt.startsWith("You summarise an agent's conversation")) {
+      return summaries[this.summaries++] ?? summaries.at(-1) ?? "The recording has no summary.";
+    }
+    if (!/^You are a sub-agent, with one task/m.test(systemPrompt)) return undefined;
+    const call = exchanges[this.position - 1]?.reply.content.find(
+      (block) => block.type === "toolCall" && this.#today(String(block.arguments.task)) === first?.content,
+    );
+    const isResult = (it: Message): boolean =>
+      it.role === "toolResult" && call?.type === "toolCall" && it.toolCallId === call.id;
+    const result = exchanges[this.position]?.inputs.find(isResult);
+    if (result?.role !== "toolResult" || result.isError)
+      throw new ProviderError("The recording has no answer to this task.");
+    return this.#today(textOf(result));
+  }
+
+  #compare({ inputs }: Exchange, messages: Message[]): void {
+    const said = (message: Message): boolean => message.role !== "user" || textOf(message).replace(UPDATE, "") !== "";
+    const start = messages.map(({ role }) => role).lastIndexOf("assistant") + 1;
+    const recorded = inputs.filter(said);
+    let now = messages.slice(start).filter(said);
+    // A summary stands where the last reply was.
+    if (start === 0 && this.summaries > 0) now = now.slice(-recorded.length);
+    const previous = this.recording.exchanges
+      .slice(0, this.position)
+      .filter(({ reply }) => !failed(reply))
+      .at(-1);
+    const calls = previous?.reply.content.filter((block) => block.type === "toolCall") ?? [];
+
+    for (let at = 0; at < Math.max(recorded.length, now.length); at++) {
+      const message = recorded[at] ?? now[at];
+      const call = calls.find(({ id }) => message?.role === "toolResult" && id === message.toolCallId);
+      const [old, fresh] = [this.#render(recorded[at], this.recording.cwd), this.#render(now[at], this.cwd)];
+      if (old === fresh || call?.argumentsError) continue;
+      const what = call ? `the result of ${call.name}(${JSON.stringify(call.arguments).slice(0, 200)})` : "the prompt";
+      const where = `before reply ${this.position + 1} of ${this.recording.exchanges.length}`;
+      throw new ProviderError(`The replay differs from its recording ${where}, in ${what}:\n${difference(old, fresh)}`);
+    }
+  }
+
+  #render(message: Message | undefined, cwd: string | undefined): string {
+    if (!message) return "[nothing]";
+    let text = moved(textOf(message), this.cwd && cwd, "<workspace>");
+    if (message.role === "user") text = text.replace(UPDATE, "");
+    if (this.normalize) text = this.normalize(text, message);
+    if (typeof text !== "string")
+      throw new LoopError("INVALID_ARGUMENT", "Invalid normalize: it must return a string.");
+    return message.role === "toolResult" && message.isError ? `[error]\n${text}` : text;
+  }
+}
+
+function textOf(message: Message): string {
+  const parts = blocksOf(message).map((block) => {
+    if (block.type !== "image") return block.type === "text" ? block.text : "";
+    return `[${block.mimeType} ${createHash("sha256").update(block.data).digest("hex").slice(0, 16)}]`;
+  });
+  return parts.join("");
+}
+
+/**
+ * A model that says what a saved session's model said, with no network, while today's tools, hooks and permissions
+ * really run. The run fails at the first prompt or tool result that is not as it was recorded.
+ */
+export function replayModel(sessionFile: string | URL, options: ReplayOptions = {}): ReplayModel {
+  const { normalize, ...rest } = options;
+  const [unknown] = Object.keys(rest);
+  if (unknown) throw new LoopError("INVALID_ARGUMENT", `Invalid option: unknown field \`${unknown}\`.`);
+  if (normalize !== undefined && typeof normalize !== "function") {
+    throw new LoopError("INVALID_ARGUMENT", "Invalid normalize: it must be a function.");
+  }
+  const player = new Player(readRecording(sessionFile), normalize);
+  const { prompts, exchanges } = player.recording;
+  const requests: ModelRequest[] = [];
+  const runtime = createProviderRuntime({
+    id: "replay",
+    kind: "host",
+    models: [{ id: "replay", contextWindow: CONTEXT_WINDOW }],
+    stream(request) {
+      requests.push(request);
+      return player.play(request);
+    },
+  });
+  const assertDone = (): void => {
+    if (player.position === exchanges.length) return;
+    throw new ProviderError(`The replay stopped after ${player.position} of its ${exchanges.length} replies.`);
+  };
+  const spread: ScriptedModel = {
+    model: runtime.getDefaultModel(),
+    modelRuntime: Object.assign(runtime, { requests }),
+  };
+  return Object.defineProperties(spread, {
+    prompts: { value: prompts },
+    assertDone: { value: assertDone },
+  }) as ReplayModel;
+}

@@ -1,0 +1,105 @@
+// A session file, as the exchanges that its model had.
+
+import { readFileSync } from "node:fs";
+import { type ContentBlock, LoopError, type Message, type PromptContent } from "loop-sdk";
+
+type Reply = Extract<Message, { role: "assistant" }>;
+
+/** One reply, and what the model had been sent since its last good one. */
+export interface Exchange {
+  inputs: Message[];
+  reply: Reply;
+}
+
+export interface Recording {
+  cwd: string;
+  title: string;
+  prompts: PromptContent[];
+  exchanges: Exchange[];
+  summaries: string[];
+}
+
+/** The fields of a header or a record that matter here. */
+interface Fields {
+  role?: undefined;
+  format?: string;
+  type?: string;
+  cwd?: string;
+  title?: unknown;
+  text?: string;
+  summary?: string;
+  messageCount?: number;
+}
+
+/** How a session tells the model of a new day or preset. A replay has its own day, so these are not compared. */
+export const UPDATE = /(?:^|\n\n)\[Update from the system\] [^\n]*/g;
+
+export function blocksOf({ content }: Message): ContentBlock[] {
+  return typeof content === "string" ? [{ type: "text", text: content }] : content;
+}
+
+export const failed = (reply: Reply): boolean => reply.stopReason === "error" || reply.stopReason === "aborted";
+
+function parse(file: string | URL): (Message | Fields)[] {
+  let text: string;
+  try {
+    text = new TextDecoder().decode(readFileSync(file));
+  } catch (cause) {
+    throw new LoopError("SESSION_NOT_FOUND", `Could not read the recording ${file}: ${cause}`, { cause });
+  }
+  const lines = text.split("\n");
+  return lines.flatMap((line, index) => {
+    try {
+      return line.trim() ? [{ ...JSON.parse(line) }] : [];
+    } catch (cause) {
+      // A last line with no newline is what a kill leaves.
+      if (index > 0 && index === lines.length - 1) return [];
+      throw new LoopError(
+        "SESSION_CORRUPT",
+        `The recording ${file} is not UTF-8, or is damaged at line ${index + 1}.`,
+        { cause },
+      );
+    }
+  });
+}
+
+export function readRecording(file: string | URL): Recording {
+  const [header, ...entries] = parse(file);
+  if (header?.role !== undefined || header?.format !== "loop-session" || typeof header.cwd !== "string") {
+    throw new LoopError("SESSION_CORRUPT", `${file} is not a Loop session. Pass a session's sessionFile.`);
+  }
+  const recording: Recording = { cwd: header.cwd, title: "Replay", prompts: [], exchanges: [], summaries: [] };
+  // Each message, with the notes for the model that came just before it.
+  const standing: { message: Message; notes: string[] }[] = [];
+  let notes: string[] = [];
+  for (const entry of entries) {
+    if (entry.role) standing.push({ message: entry, notes: notes.splice(0) });
+    else if (entry.type === "note") notes.push(String(entry.text));
+    else if (entry.type === "title") recording.title = String(entry.title);
+    else if (entry.type === "compaction") recording.summaries.push(String(entry.summary));
+    else if (entry.type === "rewind") {
+      standing.splice(Number(entry.messageCount));
+      notes = [];
+    }
+  }
+
+  let inputs: Message[] = [];
+  let pending: string[] = [];
+  for (const { message, notes } of standing) {
+    pending.push(...notes);
+    const noted = pending.join("\n\n");
+    if (message.role === "user") {
+      recording.prompts.push(message.content as PromptContent);
+      const text = typeof message.content === "string" ? `\n\n${noted}` : noted;
+      inputs.push(noted ? { ...message, content: [...blocksOf(message), { type: "text", text }] } : message);
+      pending = [];
+    } else if (message.role === "toolResult") {
+      inputs.push(message);
+    } else {
+      const note: Message[] = noted ? [{ role: "user", content: noted, timestamp: 0 }] : [];
+      recording.exchanges.push({ inputs: [...inputs, ...note], reply: message });
+      if (!failed(message)) [inputs, pending] = [[], []];
+    }
+  }
+  return recording;
+}

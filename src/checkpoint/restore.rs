@@ -1,0 +1,215 @@
+//! Carries a plan out: removals from the leaves up, then creations from the root down, then the modes of folders.
+//!
+//! Every path is reached with no link followed, so nothing outside the workspace can be written. Each change of one
+//! path is atomic, and what it replaces is saved first. So after a kill every path is as it was, as it should be, or
+//! absent, and a new plan completes the work.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    os::fd::{AsFd, OwnedFd},
+    path::Path,
+};
+
+use rustix::{
+    fs::{self as sys, AtFlags, FileType, Gid, Mode, OFlags, Uid},
+    io::Errno,
+};
+
+use super::{
+    node::{Node, Rights, Stamp, absolute, if_present, open_folder, shown, split},
+    pack::Pack,
+    plan::{Plan, Step},
+};
+use crate::{
+    error::{Error, Result},
+    tool::file::open,
+};
+
+pub struct Restore<'a> {
+    pub root: &'a Path,
+    pub content: &'a Pack,
+    /// Gets what is overwritten, under the same paths.
+    pub backup: &'a Path,
+    /// The same for every attempt at one rewind, so that the next takes over what a kill left.
+    pub temporary: String,
+}
+
+/// Why a path was left as it is.
+type Left = Option<&'static str>;
+
+impl Restore<'_> {
+    /// What can't be done moves from the steps of `plan` to what it has skipped.
+    pub fn run(&self, plan: &mut Plan) -> Result<()> {
+        let failed = |path: &[u8], error| Error::io("restore", &absolute(self.root, path), &error);
+        let mut left = Vec::new();
+        for (path, step) in plan.steps.iter().rev().filter(|(_, step)| !step.is_done()) {
+            left.extend(self.clear(path, step).map_err(|error| failed(path, error))?.map(|why| (path.clone(), why)));
+        }
+        for (path, step) in &plan.steps {
+            left.extend(self.create(path, step).map_err(|error| failed(path, error))?.map(|why| (path.clone(), why)));
+        }
+        for (path, why) in left {
+            plan.steps.remove(&path);
+            plan.skipped.insert(shown(&path), why.into());
+        }
+        for (path, step) in plan.steps.iter().rev() {
+            if let Some(Node::Folder(rights)) = step.target {
+                self.set_folder_rights(path, rights).map_err(|error| failed(path, error))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes what a rename could not replace.
+    fn clear(&self, path: &[u8], step: &Step) -> io::Result<Left> {
+        for (index, version) in step.between.iter().enumerate().filter(|(_, node)| node.digest().is_some()) {
+            let name = [split(path).1, format!(".~{}~", index + 1).as_bytes()].concat();
+            self.make(&self.backup_folder(path)?, &name, version)?;
+        }
+        let Some((now, stamp)) = &step.now else { return Ok(None) };
+        if step.target.as_ref().is_some_and(|target| target.is_folder() == now.is_folder()) {
+            return Ok(None);
+        }
+        let (parent, name) = split(path);
+        within(&open_folder(self.root, parent)?, |folder| {
+            if !now.is_folder() {
+                self.save(folder, path, stamp)?;
+                sys::unlinkat(folder, name, AtFlags::empty())?;
+                return Ok(None);
+            }
+            match sys::unlinkat(folder, name, AtFlags::REMOVEDIR) {
+                Err(Errno::NOTEMPTY | Errno::EXIST) if step.target.is_none() => {
+                    return Ok(Some("it holds files that are ignored or not the prompt's"));
+                }
+                Err(Errno::NOTEMPTY | Errno::EXIST) => {
+                    let name = [name, b".~rest~"].concat();
+                    sys::renameat(folder, split(path).1, self.backup_folder(path)?, name)?;
+                }
+                removed => removed?,
+            }
+            Ok(None)
+        })
+    }
+
+    fn create(&self, path: &[u8], step: &Step) -> io::Result<Left> {
+        let Some(target) = &step.target else { return Ok(None) };
+        let (parent, name) = split(path);
+        if if_present(open::make_folder(&absolute(self.root, parent)))?.is_none() {
+            return Ok(Some("its folder is now a link or a file"));
+        }
+        let folder = open_folder(self.root, parent)?;
+        // Even a step that was done is looked at: where letter case is ignored, it may just have been removed.
+        let there = Stamp::at(&folder, name)?;
+        if there.is_some_and(|there| step.is_done() || (target.is_folder() && there.kind() == FileType::Directory)) {
+            return Ok(None);
+        }
+        within(&folder, |folder| {
+            if target.is_folder() {
+                sys::mkdirat(folder, name, Mode::RWXU)?;
+                return Ok(None);
+            }
+            let temporary = self.temporary.as_bytes();
+            let remove = || _ = sys::unlinkat(folder, temporary, AtFlags::empty());
+            remove();
+            let replace = || {
+                self.make(folder, temporary, target)?;
+                match (Stamp::at(folder, name)?, &step.now) {
+                    (None, _) => {}
+                    (Some(_), Some((_, planned))) => self.save(folder, path, planned)?,
+                    (Some(_), None) => return Err(raced()),
+                }
+                Ok(sys::renameat(folder, temporary, folder, name)?)
+            };
+            replace().inspect_err(|_| remove()).map(|()| None)
+        })
+    }
+
+    fn make(&self, folder: &OwnedFd, name: &[u8], node: &Node) -> io::Result<()> {
+        match node {
+            Node::Link(target) => Ok(sys::symlinkat(&target[..], folder, name)?),
+            Node::File(rights, digest) => {
+                let mut file = new_file(folder, name)?;
+                file.write_all(&self.content.get(digest)?)?;
+                set_rights(&file, *rights)?;
+                file.sync_all()
+            }
+            Node::Folder(_) | Node::Opaque(..) => Ok(()),
+        }
+    }
+
+    /// Puts what is at `path` in the backup, and fails unless it is what the plan saw.
+    fn save(&self, folder: &OwnedFd, path: &[u8], planned: &Stamp) -> io::Result<()> {
+        let (name, backup) = (split(path).1, self.backup_folder(path)?);
+        // A link takes no time, and keeps even what is written at the last moment. But it would go on changing with
+        // a file that has another name.
+        let is_alone = sys::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?.st_nlink == 1;
+        if !is_alone || sys::linkat(folder, name, &backup, name, AtFlags::empty()).is_err() {
+            if planned.kind() == FileType::Symlink {
+                sys::symlinkat(sys::readlinkat(folder, name, Vec::new())?, &backup, name)?;
+            } else if planned.kind() == FileType::RegularFile {
+                let mut copy = new_file(&backup, name)?;
+                io::copy(&mut File::from(sys::openat(folder, name, open::READ, Mode::empty())?), &mut copy)?;
+                set_rights(&copy, planned.rights())?;
+                copy.sync_all()?;
+            }
+        }
+        if Stamp::at(folder, name)?.map(Stamp::of_content) == Some(planned.of_content()) {
+            Ok(())
+        } else {
+            Err(raced())
+        }
+    }
+
+    fn backup_folder(&self, path: &[u8]) -> io::Result<OwnedFd> {
+        open::make_folder(&absolute(self.backup, split(path).0))
+    }
+
+    fn set_folder_rights(&self, path: &[u8], rights: Rights) -> io::Result<()> {
+        match open_folder(self.root, path) {
+            // The owner of a folder that can't be opened may still change its mode.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                let (parent, name) = split(path);
+                Ok(sys::chmodat(open_folder(self.root, parent)?, name, mode(rights.mode), AtFlags::empty())?)
+            }
+            folder => set_rights(folder?, rights),
+        }
+    }
+}
+
+/// Does `work` in `folder`, which is made writable for as long as that takes.
+fn within<T>(folder: &OwnedFd, work: impl FnOnce(&OwnedFd) -> io::Result<T>) -> io::Result<T> {
+    let before = Stamp::from(sys::fstat(folder)?).rights().mode;
+    let opened = before & 0o300 != 0o300 && sys::fchmod(folder, mode(before | 0o300)).is_ok();
+    let done = work(folder);
+    if opened {
+        sys::fchmod(folder, mode(before))?;
+    }
+    done
+}
+
+fn new_file(folder: &OwnedFd, name: &[u8]) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    Ok(sys::openat(folder, name, flags, mode(0o600))?.into())
+}
+
+/// The owner is set as far as this user may. Some file systems give all files one mode, and refuse to set it.
+fn set_rights(file: impl AsFd, rights: Rights) -> io::Result<()> {
+    let (user, group) = (Some(Uid::from_raw(rights.user)), Some(Gid::from_raw(rights.group)));
+    let current = || sys::fstat(&file).map(|stat| Stamp::from(stat).rights());
+    if current()? != rights {
+        _ = sys::fchown(&file, user, group).or_else(|_| sys::fchown(&file, None, group));
+    }
+    if current()?.mode != rights.mode {
+        sys::fchmod(&file, mode(rights.mode))?;
+    }
+    Ok(())
+}
+
+fn mode(bits: u32) -> Mode {
+    Mode::from_raw_mode(bits as _)
+}
+
+fn raced() -> io::Error {
+    io::Error::other("another program changed it just now")
+}

@@ -1,0 +1,268 @@
+//! Brings an index up to date with the workspace.
+//!
+//! Every entry is stamped, a folder is listed only if its own stamp changed, and a file is read only if its stamp
+//! did. Ignore rules are read once for a prompt and then hold still. Otherwise a file that a new `.gitignore` stopped
+//! ignoring would pass for one that the prompt made, and a rewind would delete it.
+
+use std::{
+    io,
+    os::fd::OwnedFd,
+    path::PathBuf,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicUsize, Ordering},
+    },
+    thread,
+};
+
+use rustix::fs::{FileType, fstat};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    index::{Item, Listing, Tree},
+    is_hidden,
+    node::{self, Keep, MAX_FILE_BYTES, Name, Node, Stamp, Why, absolute, if_present, is_closed, join},
+};
+use crate::{
+    permission::{Ignores, Policy},
+    text::read_user_file,
+};
+
+const MOST_THREADS: usize = 8;
+/// Fewer jobs than this are done before a thread would have started.
+const JOBS_PER_THREAD: usize = 8;
+
+/// How much one scan takes on.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub entries: usize,
+    /// Of files that must be read.
+    pub mebibytes: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rules {
+    /// Those of the last scan hold.
+    Kept,
+    /// They are read again, and where they changed, so is what they ignore.
+    Reread,
+    /// All is judged again, since what is hidden may have changed too.
+    Distrusted,
+}
+
+pub struct Scan<'a> {
+    pub policy: &'a Policy,
+    pub known: &'a Tree,
+    /// The rules from above the workspace.
+    pub outer: &'a Ignores,
+    pub rules: Rules,
+    pub limits: Limits,
+    pub keep: Keep<'a>,
+    pub cancel: &'a CancellationToken,
+}
+
+/// One `.gitignore`, which is compiled only if there is a new entry to judge.
+struct Level {
+    outer: Option<Arc<Level>>,
+    base: PathBuf,
+    text: String,
+    compiled: OnceLock<Ignores>,
+}
+
+#[derive(Clone)]
+struct Job {
+    path: Name,
+    level: Option<Arc<Level>>,
+    rules_changed: bool,
+}
+
+struct Visited {
+    /// What its subfolders inherit.
+    job: Job,
+    listing: Arc<Listing>,
+    /// The items whose content is still to be read.
+    unread: Vec<usize>,
+}
+
+impl Scan<'_> {
+    /// Fails with `QuotaExceeded` past its limits, before it has copied anything.
+    pub fn run(&self) -> io::Result<Tree> {
+        let (now, Limits { entries: most, mebibytes }) = (node::file_time(), self.limits);
+        let too_large = |what: String| io::Error::new(io::ErrorKind::QuotaExceeded, what);
+        let mut jobs = vec![Job { path: Name::new(), level: None, rules_changed: self.rules == Rules::Distrusted }];
+        let (mut all, entries) = (Vec::with_capacity(self.known.len()), AtomicUsize::new(0));
+        while !jobs.is_empty() {
+            let depth = self.each(&jobs, |job| {
+                let visited = self.visit(job.clone(), now)?;
+                let count = visited.listing.items.len();
+                if entries.fetch_add(count, Ordering::Relaxed) + count > most {
+                    return Err(too_large(format!("the workspace has over {most} files and folders")));
+                }
+                Ok(visited)
+            })?;
+            jobs = depth.iter().flat_map(Visited::subfolders).collect();
+            all.extend(depth);
+        }
+
+        let unread =
+            all.iter().enumerate().flat_map(|(at, visited)| visited.unread.iter().map(move |item| (at, *item)));
+        let unread: Vec<_> = unread.collect();
+        if unread.iter().map(|&(at, item)| all[at].listing.items[item].stamp.size).sum::<u64>() > mebibytes << 20 {
+            return Err(too_large(format!("the workspace has over {mebibytes} MiB of files to copy")));
+        }
+        let read = self.each(&unread, |&(at, item)| {
+            let path = join(&all[at].job.path, &all[at].listing.items[item].name);
+            Ok(Node::look(&self.policy.cwd, &path, self.keep)?.filter(|(node, _)| !node.is_folder()))
+        })?;
+        // From the end, so that taking out what has gone meanwhile moves nothing that is still to come.
+        for ((at, index), found) in unread.into_iter().zip(read).rev() {
+            let listing = Arc::make_mut(&mut all[at].listing);
+            let Item { name, .. } = &mut listing.items[index];
+            match found {
+                Some((node, stamp)) => listing.items[index] = Item::new(std::mem::take(name), stamp, node, now),
+                None => (_, listing.stamp) = (listing.items.remove(index), None),
+            }
+        }
+        Ok(all.into_iter().map(|visited| (visited.job.path, visited.listing)).collect())
+    }
+
+    fn visit(&self, mut job: Job, now: i64) -> io::Result<Visited> {
+        let old = self.known.get(&job.path).cloned().unwrap_or_default();
+        let listed =
+            node::open_folder(&self.policy.cwd, &job.path).and_then(|folder| self.list(&folder, &mut job, &old, now));
+        let (listing, unread) = match if_present(listed) {
+            Ok(Some(Some((listing, unread)))) => (Arc::new(listing), unread),
+            Ok(Some(None)) => (old, Vec::new()),
+            Ok(None) => Default::default(),
+            // What can't be seen has not gone.
+            Err(error) if is_closed(&error) => (old, Vec::new()),
+            Err(error) => return Err(error),
+        };
+        Ok(Visited { job, listing, unread })
+    }
+
+    /// `None` if `old` still holds.
+    fn list(
+        &self,
+        folder: &OwnedFd,
+        job: &mut Job,
+        old: &Listing,
+        now: i64,
+    ) -> io::Result<Option<(Listing, Vec<usize>)>> {
+        let stamp = Stamp::from(fstat(folder)?);
+        let listed = if old.stamp == Some(stamp) { None } else { Some(node::names_in(folder)?) };
+        let has_rules = match &listed {
+            Some(names) => names.iter().any(|name| name == b".gitignore"),
+            None => old.find(b".gitignore").is_some(),
+        };
+        let rules = match self.rules {
+            Rules::Kept => old.rules.clone(),
+            _ => has_rules.then(|| self.read_rules(&job.path)).flatten().unwrap_or_default(),
+        };
+        job.rules_changed |= rules != old.rules;
+        if !rules.is_empty() {
+            let (base, text) = (absolute(&self.policy.cwd, &job.path), rules.clone());
+            job.level = Some(Arc::new(Level { outer: job.level.take(), base, text, compiled: OnceLock::new() }));
+        }
+
+        let mut same = 0;
+        let names = match listed {
+            Some(names) => names,
+            None if job.rules_changed => node::names_in(folder)?,
+            None => {
+                while let Some(item) = old.items.get(same).filter(|item| item.settled)
+                    && Stamp::at(folder, &item.name)? == Some(item.stamp)
+                {
+                    same += 1;
+                }
+                if same == old.items.len() {
+                    return Ok(None);
+                }
+                old.items[same..].iter().map(|item| item.name.clone()).collect()
+            }
+        };
+
+        let (mut items, mut unread) = (old.items[..same].to_vec(), Vec::new());
+        for name in names {
+            let Some(stamp) = Stamp::at(folder, &name)? else { continue };
+            let known = old.find(&name);
+            let left_out = match known.filter(|_| !job.rules_changed) {
+                Some(item) => item.node.why_opaque().filter(|why| why.is_choice()),
+                None => {
+                    let path = absolute(&self.policy.cwd, &join(&job.path, &name));
+                    if is_hidden(self.policy, &path) {
+                        continue;
+                    }
+                    let ignored =
+                        self.compile(job.level.as_deref()).matches(&path, stamp.kind() == FileType::Directory);
+                    if name.eq_ignore_ascii_case(b".git") {
+                        Some(Why::Repository)
+                    } else {
+                        ignored.then_some(Why::Ignored)
+                    }
+                }
+            };
+            let unchanged =
+                known.filter(|item| item.settled && item.stamp == stamp && item.node.why_opaque().is_none());
+            let node = match (left_out, unchanged) {
+                (Some(why), _) => Some(Node::opaque(why, stamp)),
+                (None, Some(item)) => Some(item.node.clone()),
+                (None, None) if stamp.kind() == FileType::RegularFile && stamp.size <= MAX_FILE_BYTES => {
+                    unread.push(items.len());
+                    Some(Node::opaque(Why::Unreadable, stamp))
+                }
+                (None, None) => Node::read(folder, &name, stamp, self.keep)?,
+            };
+            items.extend(node.map(|node| Item::new(name, stamp, node, now)));
+        }
+        Ok(Some((Listing { stamp: stamp.is_settled(now).then_some(stamp), rules, items }, unread)))
+    }
+
+    /// Like git, it follows no link to them, and does without what it can't read.
+    fn read_rules(&self, folder: &[u8]) -> Option<String> {
+        let file = absolute(&self.policy.cwd, &join(folder, b".gitignore"));
+        if file.is_symlink() { None } else { read_user_file(&file).ok().flatten() }
+    }
+
+    fn compile<'a>(&'a self, level: Option<&'a Level>) -> &'a Ignores {
+        level.map_or(self.outer, |Level { outer, base, text, compiled }| {
+            compiled.get_or_init(|| self.compile(outer.as_deref()).clone().with(base, text))
+        })
+    }
+
+    /// Maps `jobs` in order, on several threads if there are enough of them.
+    fn each<T: Sync, R: Send>(&self, jobs: &[T], work: impl Fn(&T) -> io::Result<R> + Sync) -> io::Result<Vec<R>> {
+        static CORES: OnceLock<usize> = OnceLock::new();
+        let cores = *CORES.get_or_init(|| thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS));
+        let next = AtomicUsize::new(0);
+        let worker = || {
+            let taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+            let done =
+                taken.map_while(|at| Some((at, jobs.get(at)?))).map(|(at, job)| match self.cancel.is_cancelled() {
+                    true => Err(io::ErrorKind::Interrupted.into()),
+                    false => Ok((at, work(job)?)),
+                });
+            done.collect::<io::Result<Vec<_>>>().inspect_err(|_| next.store(jobs.len(), Ordering::Relaxed))
+        };
+        let mut done = thread::scope(|scope| {
+            let helpers = (1..cores.min(jobs.len() / JOBS_PER_THREAD + 1))
+                .map(|_| thread::Builder::new().spawn_scoped(scope, worker));
+            let helpers: Vec<_> = helpers.flatten().collect();
+            let mut done = worker()?;
+            for helper in helpers {
+                done.extend(helper.join().map_err(|_| io::Error::other("a scan panicked"))??);
+            }
+            io::Result::Ok(done)
+        })?;
+        done.sort_unstable_by_key(|(at, _)| *at);
+        Ok(done.into_iter().map(|(_, result)| result).collect())
+    }
+}
+
+impl Visited {
+    fn subfolders(&self) -> impl Iterator<Item = Job> {
+        let Job { path, level, rules_changed } = &self.job;
+        let folders = self.listing.items.iter().filter(|item| item.node.is_folder());
+        folders.map(|item| Job { path: join(path, &item.name), level: level.clone(), rules_changed: *rules_changed })
+    }
+}

@@ -1,0 +1,30 @@
+//! What `Budget` stands on.
+
+use std::sync::Arc;
+
+use napi_derive::napi;
+
+use super::{encode, parse};
+use crate::provider::Budget;
+
+#[napi]
+#[derive(Default)]
+pub struct Purse(pub(super) Arc<Budget>);
+
+#[napi]
+impl Purse {
+    #[napi(constructor)]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    #[napi(catch_unwind)]
+    pub fn set_limits(&self, limits: String) -> napi::Result<()> {
+        Ok(self.0.set_limits(parse("budget", &limits)?)?)
+    }
+
+    #[napi(catch_unwind)]
+    pub fn account(&self) -> String {
+        encode(&self.0.account())
+    }
+}

@@ -1,0 +1,242 @@
+//! A cap on spending that is enforced before the money is spent.
+//!
+//! Each attempt at a request first reserves the most that it can use, and settles on what it did use. What is spent
+//! and what is reserved together never pass the limit. A request that would fit but for the reservations of others
+//! waits for them, so whether it is refused or shortened depends only on what has really been spent.
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+use ts_rs::TS;
+
+use super::{Model, Request};
+use crate::{
+    error::{Code, Error, Result},
+    json,
+    message::{AssistantMessage, Message, StopReason, Usage},
+};
+
+/// A reply with less room than this would be paid for and then cut off.
+const LEAST_USEFUL_OUTPUT: u64 = 256;
+/// The lowest cap that every protocol can send.
+const LEAST_OUTPUT: u64 = 16;
+/// What a provider's template adds to any request, and to one with tools.
+const FRAME_TOKENS: u64 = 64;
+const TOOL_FRAME_TOKENS: u64 = 600;
+/// No tokenizer packs more into a token, so a lower count comes from a server that counts only part.
+const MOST_BYTES_PER_TOKEN: u64 = 7;
+
+/// The most that may be spent. What is left out has no limit.
+#[derive(Clone, Copy, Default, Serialize, Deserialize, TS)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[ts(rename = "BudgetLimits", optional_fields)]
+pub struct Limits {
+    /// Input, output and cached tokens, summed over all requests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_tokens: Option<u64>,
+    /// Dollars, at the model's price.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_cost_usd: Option<f64>,
+}
+
+/// An amount of spending.
+#[derive(Clone, Copy, Default, Serialize, TS)]
+#[serde(rename_all = "camelCase")]
+pub struct Spend {
+    pub tokens: u64,
+    /// Requests to a model whose price is unknown add nothing to this.
+    pub cost_usd: f64,
+}
+
+#[derive(Clone, Copy, Default, Serialize, TS)]
+#[ts(rename = "BudgetAccount")]
+pub struct Account {
+    limits: Limits,
+    spent: Spend,
+    reserved: Spend,
+}
+
+#[derive(Default)]
+pub struct Budget {
+    account: Mutex<Account>,
+    changed: Notify,
+    /// Fair, so that small requests can't keep a large one waiting for ever.
+    queue: tokio::sync::Mutex<()>,
+}
+
+/// The most that a request can use, for any cap on its output.
+#[derive(Clone, Copy)]
+struct Quote {
+    input: u64,
+    /// Dollars per token.
+    input_rate: f64,
+    output_rate: f64,
+}
+
+/// One attempt's share of a budget. Unless it is settled, it is all spent.
+pub struct Reservation<'a> {
+    budget: &'a Budget,
+    quote: Quote,
+    /// The cap on output that the request must carry.
+    pub output: u64,
+    lowered: bool,
+    used: Option<Spend>,
+}
+
+impl Spend {
+    fn plus(self, other: Self) -> Self {
+        Self { tokens: self.tokens.saturating_add(other.tokens), cost_usd: self.cost_usd + other.cost_usd }
+    }
+}
+
+impl Quote {
+    fn new(model: &Model, request: &Request) -> Self {
+        let input = most_input(model, request);
+        let (input_rate, output_rate) = model.cost.map_or((0.0, 0.0), |price| price.highest_rates(input));
+        Self { input, input_rate: input_rate / 1e6, output_rate: output_rate / 1e6 }
+    }
+
+    fn with(self, output: u64) -> Spend {
+        let cost_usd = self.input as f64 * self.input_rate + output as f64 * self.output_rate;
+        Spend { tokens: self.input.saturating_add(output), cost_usd }
+    }
+
+    /// The most output that fits in `limits` once `taken` is gone.
+    fn room(self, limits: Limits, taken: Spend) -> u64 {
+        let taken = taken.plus(self.with(0));
+        let by_tokens = limits.max_tokens.map(|most| most.saturating_sub(taken.tokens));
+        let by_cost = limits.max_cost_usd.map(|most| match most - taken.cost_usd {
+            left if left < 0.0 => 0,
+            _ if self.output_rate == 0.0 => u64::MAX,
+            left => (left / self.output_rate) as u64,
+        });
+        by_tokens.into_iter().chain(by_cost).min().unwrap_or(u64::MAX)
+    }
+}
+
+/// No token is shorter than a byte, and what the provider has already counted need not be guessed.
+fn most_input(model: &Model, request: &Request) -> u64 {
+    let tools =
+        if request.tools.is_empty() { 0 } else { TOOL_FRAME_TOKENS + json::to_string(&request.tools).len() as u64 };
+    let (mut bytes, mut tokens) = (0, 0u64);
+    for message in &request.messages {
+        let weight = message.weight();
+        // Reasoning that goes back as an opaque signature has no weight, but was counted as output.
+        let reply = message.as_assistant();
+        bytes += weight;
+        tokens = tokens.saturating_add(weight.max(reply.map_or(0, |reply| reply.usage.output)));
+        let counted = reply.filter(|reply| reply.provider == model.provider && reply.model == model.id);
+        if let Some(total) =
+            counted.map(|reply| reply.usage.total_tokens).filter(|&all| all >= bytes / MOST_BYTES_PER_TOKEN)
+        {
+            tokens = tokens.min(total.saturating_add(FRAME_TOKENS));
+        }
+    }
+    // These are counted afresh, because they may have changed since the last reply.
+    tokens.saturating_add(FRAME_TOKENS + request.system_prompt.len() as u64 + tools).min(model.context_window)
+}
+
+impl Budget {
+    pub fn account(&self) -> Account {
+        *self.account.lock()
+    }
+
+    pub fn set_limits(&self, limits: Limits) -> Result<()> {
+        if limits.max_cost_usd.is_some_and(|most| most < 0.0) {
+            return Err(Error::invalid("Invalid budget: maxCostUsd must not be negative."));
+        }
+        self.account.lock().limits = limits;
+        self.changed.notify_waiters();
+        Ok(())
+    }
+
+    /// Refuses a model that this budget could not hold to its limit.
+    pub fn admit(&self, Model { provider, id, cost, .. }: &Model) -> Result<()> {
+        if cost.is_some() || self.account().limits.max_cost_usd.is_none() {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "Invalid budget: maxCostUsd needs a price, and that of {provider}/{id} is unknown. Describe the model \
+             with a cost, or use maxTokens."
+        )))
+    }
+
+    pub(super) async fn reserve(&self, model: &Model, request: &Request) -> Result<Reservation<'_>> {
+        let (quote, wanted) = (Quote::new(model, request), request.output_cap(model).max(LEAST_OUTPUT));
+        let _turn = self.queue.lock().await;
+        loop {
+            let changed = self.changed.notified();
+            self.admit(model)?;
+            {
+                let mut account = self.account.lock();
+                let Account { limits, spent, reserved } = *account;
+                let (output, least) = (wanted.min(quote.room(limits, spent)), wanted.min(LEAST_USEFUL_OUTPUT));
+                if output < least {
+                    let Spend { tokens, cost_usd } = quote.with(least);
+                    let cost = limits.max_cost_usd.map(|_| format!(" (${cost_usd:.6})")).unwrap_or_default();
+                    return Err(account.exceeded(&format!("The next request needs room for {tokens} tokens{cost}")));
+                }
+                if output <= quote.room(limits, spent.plus(reserved)) {
+                    account.reserved = reserved.plus(quote.with(output));
+                    return Ok(Reservation { budget: self, quote, output, lowered: output < wanted, used: None });
+                }
+            }
+            changed.await;
+        }
+    }
+}
+
+impl Account {
+    fn exceeded(&self, what: &str) -> Error {
+        let Spend { tokens, cost_usd } = self.spent;
+        let tokens = self.limits.max_tokens.map(|most| format!("{tokens} of {most} tokens"));
+        let cost = self.limits.max_cost_usd.map(|most| format!("${cost_usd:.6} of ${most}"));
+        let spent = tokens.into_iter().chain(cost).collect::<Vec<_>>().join(" and ");
+        let message = format!("{what}, and the budget has spent {spent}. Raise the budget, then call resume().");
+        Error::new(Code::BudgetExceeded, message)
+    }
+}
+
+impl Reservation<'_> {
+    /// For a request that the provider refused, or never got.
+    pub(super) fn release(mut self) {
+        self.used = Some(Spend::default());
+    }
+
+    /// For a reply that broke off. The provider may have gone on to the cap, so only its count of input is believed.
+    pub(super) fn settle_broken(mut self, usage: &Usage) {
+        let input = usage.input.saturating_add(usage.cache_read).saturating_add(usage.cache_write);
+        let quote = if input > 0 { Quote { input, ..self.quote } } else { self.quote };
+        self.used = Some(quote.with(self.output.max(usage.output)));
+    }
+
+    /// For a whole reply. Where it has no usage, its size stands in, unless the model may have reasoned unseen.
+    /// Gives an error if the reply reached a cap that the budget had lowered.
+    pub(super) fn settle(mut self, model: &Model, reply: &AssistantMessage) -> Option<Error> {
+        let Usage { total_tokens, cost, .. } = reply.usage;
+        let cost = cost.map(|cost| cost.total.max(0.0));
+        self.used = Some(if total_tokens > 0 {
+            Spend { tokens: total_tokens, cost_usd: cost.unwrap_or_default() }
+        } else {
+            let most = if model.reasoning { self.output } else { Message::Assistant(reply.clone()).weight() };
+            let guess = self.quote.with(most.min(self.output));
+            Spend { cost_usd: cost.unwrap_or(guess.cost_usd), ..guess }
+        });
+        let (budget, was_cut) = (self.budget, self.lowered && reply.stop_reason == StopReason::Length);
+        drop(self);
+        was_cut.then(|| budget.account().exceeded("The reply was cut off to stay within the budget"))
+    }
+}
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        let held = self.quote.with(self.output);
+        let mut account = self.budget.account.lock();
+        let tokens = account.reserved.tokens.saturating_sub(held.tokens);
+        // Rounding must leave no dust behind that a request would wait on.
+        let cost_usd = if tokens == 0 { 0.0 } else { account.reserved.cost_usd - held.cost_usd };
+        account.reserved = Spend { tokens, cost_usd };
+        account.spent = account.spent.plus(self.used.unwrap_or(held));
+        self.budget.changed.notify_waiters();
+    }
+}
