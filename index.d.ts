@@ -180,6 +180,19 @@ export type AssistantMessageFields = {
  */
 export type Authentication = "none" | "apiKey";
 /**
+ * The most that may be spent. What is left out has no limit.
+ */
+export type BudgetLimits = {
+  /**
+   * Input, output and cached tokens, summed over all requests.
+   */
+  maxTokens?: number;
+  /**
+   * Dollars, at the model's price.
+   */
+  maxCostUsd?: number;
+};
+/**
  * The options of `createReadTool`, `createBashTool`, `createEditTool` and `createWriteTool`.
  */
 export type BuiltinToolOptions = {
@@ -497,6 +510,10 @@ export type ErrorCode =
   | "SESSION_VERSION"
   | "SAVE_FAILED"
   | "MAX_TURNS"
+  | "BUDGET_EXCEEDED"
+  | "NO_CHECKPOINT"
+  | "REWIND_CONFLICT"
+  | "REWIND_INCOMPLETE"
   | "ABORTED"
   | "INVALID_OUTPUT"
   | "TOOL_FAILED"
@@ -516,6 +533,24 @@ export type ExecConfig = {
    */
   pathAppend?: string;
 };
+/**
+ * One file or link that a prompt changed.
+ */
+export type FileDiff = {
+  /**
+   * From the workspace.
+   */
+  path: string;
+  status: FileStatus;
+  /**
+   * A unified diff, with git's headers.
+   */
+  patch: string;
+};
+/**
+ * What a prompt did to a file.
+ */
+export type FileStatus = "added" | "modified" | "deleted";
 /**
  * What someone said to the assistant.
  */
@@ -609,6 +644,9 @@ export type McpServerStatus = {
 export type McpServers = {
   [key in string]: McpServerConfig;
 };
+/**
+ * How an MCP server stands.
+ */
 export type McpState = "connecting" | "connected" | "failed" | "closed";
 /**
  * `http` is streamable HTTP, and `sse` the transport that it replaced.
@@ -881,6 +919,13 @@ export type ReplyChunk =
  */
 export type RequestPurpose = "reply" | "compaction" | "title";
 /**
+ * A file or link that a rewind put back.
+ */
+export type RestoredFile = {
+  path: string;
+  status: FileStatus;
+};
+/**
  * When to try a request again, and when to give up on it.
  */
 export type RetryOptions = {
@@ -892,6 +937,44 @@ export type RetryOptions = {
    * How long a provider may stay silent. Default: 300,000.
    */
   idleTimeoutMs?: number;
+};
+/**
+ * The options of `rewind`.
+ */
+export type RewindOptions = {
+  /**
+   * How many prompts to take back. Default: 1.
+   */
+  prompts?: number;
+  /**
+   * Files and folders to leave as they are.
+   */
+  keep?: Array<string>;
+  /**
+   * Also overwrites what someone else has changed, and takes back prompts whose files were not recorded.
+   */
+  force?: boolean;
+};
+/**
+ * What a rewind did.
+ */
+export type RewindResult = {
+  /**
+   * The text of the earliest prompt that was taken back.
+   */
+  prompt: string;
+  /**
+   * The files and links that were put back, each with what the prompts had done to it.
+   */
+  files: Array<RestoredFile>;
+  /**
+   * What the prompts are known to have changed, and was not put back.
+   */
+  skipped: Array<SkippedPath>;
+  /**
+   * A folder with every file that was overwritten or removed, under its own path.
+   */
+  backup?: string;
 };
 /**
  * The events that reach listeners as they are.
@@ -1219,6 +1302,11 @@ export type SessionOptions = {
    * Opens the session even if its model can't be reached, so that you can read it or call `setModel`.
    */
   allowUnavailableModel?: boolean;
+  /**
+   * Records what prompts do to the workspace, for `diff()` and `rewind()`. With `auto`, it does so only where the
+   * workspace is of ordinary size. Default: `false`.
+   */
+  checkpoints?: boolean | "auto";
 };
 /**
  * A session at one moment, less its messages.
@@ -1306,10 +1394,33 @@ export type SkippedFile = {
   reason: string;
 };
 /**
+ * A path that a rewind left as it is.
+ */
+export type SkippedPath = {
+  path: string;
+  reason: string;
+};
+/**
+ * An amount of spending.
+ */
+export type Spend = {
+  tokens: number;
+  /**
+   * Requests to a model whose price is unknown add nothing to this.
+   */
+  costUsd: number;
+};
+/**
  * Why a reply ended.
  */
 export type StopReason = "stop" | "length" | "toolUse" | "error" | "aborted";
+/**
+ * After which prompts the model is asked for a title.
+ */
 export type TitleMode = "off" | "first-prompt" | "all-prompts";
+/**
+ * How a session gets its title.
+ */
 export type TitleOptions = {
   /**
    * When the model is asked for a title. With `off`, the default, it is the start of the first prompt.
@@ -1602,6 +1713,7 @@ export declare function loadProviderRuntime(path: string, options?: ProviderRunt
 export declare function getProviderCatalog(): CatalogProvider[];
 /** The efforts that `model` takes; none if it doesn't reason. */
 export declare function getModelEfforts(model: Model): ModelEffort[];
+/** Whether `value` is the name of an effort. */
 export declare function isModelEffort(value: unknown): value is ModelEffort;
 /** A JSON Schema. */
 export type JsonSchema = object;
@@ -1881,6 +1993,16 @@ export declare class NothingToCompactError extends LoopError {
     },
   );
 }
+/** The next request does not fit the `budget`. Raise it, and call `resume()`. */
+export declare class BudgetExceededError extends LoopError {
+  name: string;
+  constructor(
+    message: string,
+    options?: {
+      cause?: unknown;
+    },
+  );
+}
 /** Hears of a failure that no caller is waiting for, and of the chat that it befell, if any. */
 export type ErrorListener = (error: LoopError, sessionKey: string | undefined) => unknown;
 /** A saved job. */
@@ -1997,6 +2119,24 @@ export declare class AgentLoop {
   respondToApproval(response: ApprovalResponse): boolean;
   /** Calls `stop` and `closeMcp`, for `await using`. */
   [Symbol.asyncDispose](): Promise<void>;
+}
+/**
+ * A cap on spending, for one session or for many at once. Each request reserves its worst case before it is sent.
+ * To go on after a `BudgetExceededError`, raise `maxTokens` or `maxCostUsd` and call `resume()`.
+ */
+export declare class Budget {
+  #private;
+  constructor(limits?: BudgetLimits);
+  /** The most tokens, over all requests. `undefined` is no limit. */
+  get maxTokens(): number | undefined;
+  set maxTokens(maxTokens: number | undefined);
+  /** The most dollars. `undefined` is no limit. */
+  get maxCostUsd(): number | undefined;
+  set maxCostUsd(maxCostUsd: number | undefined);
+  /** What finished requests used. One whose usage is unknown counts as the most that it can have used. */
+  get spent(): Spend;
+  /** What is set aside for requests that are under way. */
+  get reserved(): Spend;
 }
 /** A built-in tool, to call directly or to list in a session's `tools`. */
 export interface BuiltinTool<Args> extends Tool<Args, JsonSchema> {
@@ -2153,6 +2293,8 @@ export declare class AgentSession {
   #private;
   /** The session's history. */
   readonly sessionManager: SessionManager;
+  /** The cap on its spending, if it has one. */
+  readonly budget: Budget | undefined;
   /** Runs a task, and resolves once it is over and saved. Rejects on failure, on abort and while busy. */
   prompt<Schema extends OutputSchema = undefined>(
     content: PromptContent,
@@ -2175,6 +2317,13 @@ export declare class AgentSession {
   flush(): Promise<void>;
   /** Summarises the older part of the context. The session keeps every message. */
   compact(): Promise<Compaction>;
+  /** What the last prompt did to files, whichever tool did it. Needs `checkpoints`. */
+  diff(): Promise<FileDiff[]>;
+  /**
+   * Takes back the last prompts: their changes to files, and their messages. Needs `checkpoints`. If someone else has
+   * changed one of those files, it changes nothing and rejects with `REWIND_CONFLICT`.
+   */
+  rewind(options?: RewindOptions): Promise<RewindResult>;
   /** Changes the model, for this session's next prompts and for when it is reopened. */
   setModel(model: ModelChoice, options?: SetModelOptions): Promise<void>;
   /** Changes the preset, for this session's next prompts and for when it is reopened. */
@@ -2253,6 +2402,8 @@ export type AgentSessionOptions = SessionOptions & {
   mcpManager?: McpManager;
   /** A store such as those of `loop-sdk/stores`, or `false` for memory only. Default: a JSONL file. */
   storage?: SessionStore | false;
+  /** A cap on spending: limits for this session, or a `Budget` that several share. Default: none. */
+  budget?: BudgetLimits | Budget;
 };
 /** Opens a session, and takes its lock. */
 export declare function createAgentSession(options?: AgentSessionOptions): Promise<{

@@ -178,6 +178,22 @@ export type Authentication = "none" | "apiKey";
  */
 export type Briefing = { skills: Array<Skill>; skipped: Array<SkippedFile> };
 
+export type BudgetAccount = { limits: BudgetLimits; spent: Spend; reserved: Spend };
+
+/**
+ * The most that may be spent. What is left out has no limit.
+ */
+export type BudgetLimits = {
+  /**
+   * Input, output and cached tokens, summed over all requests.
+   */
+  maxTokens?: number;
+  /**
+   * Dollars, at the model's price.
+   */
+  maxCostUsd?: number;
+};
+
 /**
  * The options of `createReadTool`, `createBashTool`, `createEditTool` and `createWriteTool`.
  */
@@ -487,6 +503,10 @@ export type ErrorCode =
   | "SESSION_VERSION"
   | "SAVE_FAILED"
   | "MAX_TURNS"
+  | "BUDGET_EXCEEDED"
+  | "NO_CHECKPOINT"
+  | "REWIND_CONFLICT"
+  | "REWIND_INCOMPLETE"
   | "ABORTED"
   | "INVALID_OUTPUT"
   | "TOOL_FAILED"
@@ -531,6 +551,26 @@ export type ExecConfig = {
    */
   pathAppend?: string;
 };
+
+/**
+ * One file or link that a prompt changed.
+ */
+export type FileDiff = {
+  /**
+   * From the workspace.
+   */
+  path: string;
+  status: FileStatus;
+  /**
+   * A unified diff, with git's headers.
+   */
+  patch: string;
+};
+
+/**
+ * What a prompt did to a file.
+ */
+export type FileStatus = "added" | "modified" | "deleted";
 
 export type Finished = { result: RunSummary; error: ErrorData | null };
 
@@ -638,6 +678,9 @@ export type McpServerStatus = {
  */
 export type McpServers = { [key in string]: McpServerConfig };
 
+/**
+ * How an MCP server stands.
+ */
 export type McpState = "connecting" | "connected" | "failed" | "closed";
 
 /**
@@ -923,6 +966,11 @@ export type ReplyChunk =
 export type RequestPurpose = "reply" | "compaction" | "title";
 
 /**
+ * A file or link that a rewind put back.
+ */
+export type RestoredFile = { path: string; status: FileStatus };
+
+/**
  * When to try a request again, and when to give up on it.
  */
 export type RetryOptions = {
@@ -934,6 +982,46 @@ export type RetryOptions = {
    * How long a provider may stay silent. Default: 300,000.
    */
   idleTimeoutMs?: number;
+};
+
+/**
+ * The options of `rewind`.
+ */
+export type RewindOptions = {
+  /**
+   * How many prompts to take back. Default: 1.
+   */
+  prompts?: number;
+  /**
+   * Files and folders to leave as they are.
+   */
+  keep?: Array<string>;
+  /**
+   * Also overwrites what someone else has changed, and takes back prompts whose files were not recorded.
+   */
+  force?: boolean;
+};
+
+/**
+ * What a rewind did.
+ */
+export type RewindResult = {
+  /**
+   * The text of the earliest prompt that was taken back.
+   */
+  prompt: string;
+  /**
+   * The files and links that were put back, each with what the prompts had done to it.
+   */
+  files: Array<RestoredFile>;
+  /**
+   * What the prompts are known to have changed, and was not put back.
+   */
+  skipped: Array<SkippedPath>;
+  /**
+   * A folder with every file that was overwritten or removed, under its own path.
+   */
+  backup?: string;
 };
 
 /**
@@ -1229,6 +1317,11 @@ export type SessionOptions = {
    * Opens the session even if its model can't be reached, so that you can read it or call `setModel`.
    */
   allowUnavailableModel?: boolean;
+  /**
+   * Records what prompts do to the workspace, for `diff()` and `rewind()`. With `auto`, it does so only where the
+   * workspace is of ordinary size. Default: `false`.
+   */
+  checkpoints?: boolean | "auto";
 };
 
 /**
@@ -1339,6 +1432,22 @@ export type SkillSource = "agents-skill" | "claude-skill" | "claude-memory" | "c
 export type SkippedFile = { path: string; reason: string };
 
 /**
+ * A path that a rewind left as it is.
+ */
+export type SkippedPath = { path: string; reason: string };
+
+/**
+ * An amount of spending.
+ */
+export type Spend = {
+  tokens: number;
+  /**
+   * Requests to a model whose price is unknown add nothing to this.
+   */
+  costUsd: number;
+};
+
+/**
  * Why a reply ended.
  */
 export type StopReason = "stop" | "length" | "toolUse" | "error" | "aborted";
@@ -1357,8 +1466,14 @@ export type StoreCall =
  */
 export type StoreLink = { target: number; leaseMs: number; files: Array<string> };
 
+/**
+ * After which prompts the model is asked for a title.
+ */
 export type TitleMode = "off" | "first-prompt" | "all-prompts";
 
+/**
+ * How a session gets its title.
+ */
 export type TitleOptions = {
   /**
    * When the model is asked for a title. With `off`, the default, it is the start of the first prompt.
