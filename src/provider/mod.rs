@@ -22,6 +22,8 @@ use async_trait::async_trait;
 use serde::Serialize;
 use ts_rs::TS;
 
+#[cfg(fuzzing)]
+pub use self::wire::replay::replay;
 pub use self::{
     budget::{Account, Budget},
     catalog::{CatalogProvider, catalog},

@@ -12,7 +12,7 @@ mod journal;
 mod jsonl;
 mod ledger;
 mod listing;
-mod reader;
+pub mod reader;
 
 use std::{
     path::{Path, PathBuf},

@@ -3,7 +3,7 @@
 
 pub mod bash;
 mod delete;
-mod edit;
+pub mod edit;
 pub mod file;
 pub mod limit;
 mod placed;

@@ -4,7 +4,7 @@
 //! A skill's text is read from its file each time it is used.
 
 mod discover;
-mod front_matter;
+pub mod front_matter;
 mod tool;
 
 use std::{

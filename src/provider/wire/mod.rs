@@ -10,6 +10,8 @@ mod endpoint;
 mod failure;
 mod history;
 mod json;
+#[cfg(any(test, fuzzing))]
+pub mod replay;
 mod responses;
 mod sse;
 #[cfg(test)]

@@ -10,30 +10,19 @@ use proptest::{
 };
 use serde_json::{Value, json};
 
-use super::*;
-use crate::{
-    event::Silent,
-    message::{AssistantMessage, Block, Message, ToolCall, ToolResultMessage},
-    provider::ModelConfig,
+use super::{
+    replay::{replay, target},
+    *,
 };
+use crate::message::{AssistantMessage, Block, Message, ToolCall, ToolResultMessage};
 
 const APIS: &[Api] = &[Api::OpenaiCompletions, Api::OpenaiResponses, Api::AnthropicMessages];
 
-fn target(api: Api) -> Target {
-    let model = ModelConfig { id: "m".into(), ..ModelConfig::default() }.resolve("p", api);
-    Target { model, dialect: Dialect::default() }
-}
-
 /// What `bytes` decode to when they arrive cut at `cuts`; `None` if they are refused.
 fn decode(api: Api, bytes: &[u8], cuts: &[Index]) -> Option<Vec<Block>> {
-    let target = target(api);
-    let mut draft = Draft::new(&target.model, &Silent);
-    let mut reader = target.reader(&Request::default());
     let mut ends: Vec<_> = cuts.iter().map(|cut| cut.index(bytes.len() + 1)).chain([0, bytes.len()]).collect();
     ends.sort_unstable();
-    ends.windows(2).try_for_each(|ends| reader.feed(&bytes[ends[0]..ends[1]], &mut draft)).ok()?;
-    reader.finish(&mut draft).ok()?;
-    Some(draft.finish(None).content)
+    replay(api, ends.windows(2).map(|ends| &bytes[ends[0]..ends[1]])).map(|reply| reply.content)
 }
 
 /// The events of a reply with text and a call. A `@` stands where each delta of the text goes.

@@ -3,7 +3,7 @@
 
 mod document;
 mod nearest;
-mod splice;
+pub mod splice;
 
 use async_trait::async_trait;
 use serde::Deserialize;
