@@ -150,3 +150,19 @@ test("a change of date is appended too", async () => {
   expect(again.requests[0].systemPrompt).toContain("Date: 2020-01-01");
   expect(texts(again.requests[0])[2]).toMatch(/^second\n\n.*Date: (?!2020)/);
 });
+
+test.each([
+  ["between a call and its result", 2, ["user", "assistant", "toolResult", "assistant", "user"]],
+  ["past the end", 99, ["user", "user"]],
+])("a saved compaction that cuts %s still gives a valid request", async (_, firstKeptMessageIndex, roles) => {
+  const { session } = await withModel({ reply: ({ messages }) => (messages[1] ? "OK" : call("bulk", { n: 1 })) });
+  await session.prompt("first");
+  const file = session.sessionFile;
+  await session.close();
+  writeFileSync(file, `${JSON.stringify({ type: "compaction", summary: "S", firstKeptMessageIndex })}\n`, {
+    flag: "a",
+  });
+  const again = await withModel({ sessionManager: await SessionManager.open(file) });
+  await again.session.prompt("second");
+  expect(again.requests[0].messages.map(({ role }) => role)).toEqual(roles);
+});

@@ -148,8 +148,8 @@ impl SessionInfo {
         let header = &mut self.header;
         match entry {
             Entry::Message(message) => {
-                self.message_count += 1;
-                self.user_message_count += usize::from(message.is_user());
+                self.message_count = self.message_count.saturating_add(1);
+                self.user_message_count = self.user_message_count.saturating_add(message.is_user().into());
                 header.updated_at = header.updated_at.max(Time(message.timestamp()));
                 // A version 2 header is as new as its last message, so it already says what has been read.
                 header.unread |= !message.is_user() && header.version != OLDEST_VERSION;

@@ -153,7 +153,12 @@ impl History {
         let mut summarised = self.compactions.last();
         let usage_valid_from = summarised.map_or(0, |summarised| summarised.made_at);
         let mut first = summarised.map_or(0, |summarised| summarised.compaction.first_kept_message_index);
-        let mut slots = &self.context[self.context.partition_point(|slot| slot.index < first)..];
+        let mut start = self.context.partition_point(|slot| slot.index < first);
+        // A result is never parted from its call, wherever the record cuts.
+        while start > 0 && self.context.get(start).is_some_and(|slot| matches!(*slot.message, Message::ToolResult(_))) {
+            start -= 1;
+        }
+        let mut slots = &self.context[start..];
         let mut turns = slots.iter().enumerate().rev().filter(|(_, slot)| slot.starts_turn);
         if let Some((at, slot)) = max_turns.and_then(|turns_kept| turns.nth(turns_kept.saturating_sub(1))) {
             (first, slots, summarised) = (slot.index, &slots[at..], None);
@@ -223,8 +228,10 @@ impl History {
         }
     }
 
-    fn compact(&mut self, compaction: Compaction) {
+    fn compact(&mut self, mut compaction: Compaction) {
+        // A summary can't cover messages that came after it.
         let first = compaction.first_kept_message_index.min(self.messages.len());
+        compaction.first_kept_message_index = first;
         let mut text = format!("The conversation so far, summarised:\n\n{}", compaction.summary);
         let splits_turn = !self.messages.get(first).is_some_and(|message| message.is_user());
         if let Some(prompt) = self.messages[..first].iter().rfind(|message| splits_turn && message.is_user()) {
