@@ -13,8 +13,9 @@ use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
 
-/// A script that never disposes of its session runs no destructor.
-static LIVE: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+/// A script that never disposes of its session runs no destructor. `None` once the host is exiting: other threads
+/// still run then, and a folder that one made would stay.
+static LIVE: Mutex<Option<BTreeSet<PathBuf>>> = Mutex::new(Some(BTreeSet::new()));
 
 pub struct Scratch {
     root: PathBuf,
@@ -31,14 +32,17 @@ impl Scratch {
         // SAFETY: the handler is a plain function, and the C library runs it before it unloads this code.
         AT_EXIT.call_once(|| _ = unsafe { libc::atexit(remove_all) });
         let create = || -> io::Result<Self> {
+            let mut live = LIVE.lock();
+            let folders = live.as_mut().ok_or_else(|| io::Error::other("the process is exiting"))?;
             let private = fs::Permissions::from_mode(0o700);
             let root = tempfile::Builder::new().prefix("loop-").permissions(private).tempdir_in(parent.canonicalize()?);
             let root = root?.keep();
-            LIVE.lock().insert(root.clone());
+            folders.insert(root.clone());
             let [temp, shared_memory, output] = ["tmp", "shm", "output"].map(|name| root.join(name));
+            let created = [&temp, &shared_memory, &output].into_iter().try_for_each(fs::create_dir);
+            drop(live);
             let scratch = Self { root, temp, shared_memory, output };
-            [&scratch.temp, &scratch.shared_memory, &scratch.output].into_iter().try_for_each(fs::create_dir)?;
-            Ok(scratch)
+            created.map(|()| scratch)
         };
         create().map_err(|error| Error::io("create a temporary folder in", parent, &error))
     }
@@ -62,8 +66,8 @@ impl Drop for Scratch {
 }
 
 extern "C" fn remove_all() {
-    let live = LIVE.lock().clone();
-    live.iter().for_each(|root| remove(root));
+    let live = LIVE.lock().take();
+    live.iter().flatten().for_each(|root| remove(root));
 }
 
 fn remove(root: &Path) {
@@ -77,5 +81,5 @@ fn remove(root: &Path) {
         }
         _ = fs::remove_dir_all(root);
     }
-    LIVE.lock().remove(root);
+    LIVE.lock().iter_mut().for_each(|live| _ = live.remove(root));
 }
