@@ -43,6 +43,8 @@ describe("settings.json", () => {
     ['{"Model":"x"}', /unknown field `Model`, expected one of `provider`, `model`, `permissionPreset`/],
     ['{"model":"a","model":"b"}', /duplicate field `model`/],
     ['{\n  "model": "x",\n}', /trailing comma at line 3 column 1/],
+    ['{\n  // Mine\n  "model": "x"\n}', /line 2 column 3. JSON has no comments/],
+    ["```json\n{}\n```", /Markdown fence/],
     ["{} {}", /line 1 column 4/],
     ['["openai","x"]', /must be a JSON object/],
     [Buffer.from('{"provider":"a","model":"modèle"}', "latin1"), /UTF-8/],

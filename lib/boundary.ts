@@ -14,7 +14,14 @@ function refuseLossy(name: string, value: unknown): unknown {
 }
 
 export function encode(value: unknown): string {
-  return native(() => JSON.stringify(value, refuseLossy) ?? "null");
+  return native(() => {
+    try {
+      return JSON.stringify(value, refuseLossy) ?? "null";
+    } catch (cause) {
+      if (!(cause instanceof RangeError)) throw cause;
+      throw new LoopError("INVALID_ARGUMENT", "Invalid argument: it is too large or too deeply nested.", { cause });
+    }
+  });
 }
 
 /** Runs a call to the addon, and makes a `LoopError` of what it throws. */

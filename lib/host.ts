@@ -2,7 +2,7 @@
 
 import { Approvals } from "./approvals";
 import type { Conversation } from "./generated/addon";
-import type { HostCall, MessageEvent, RunEvent, ToolOutput } from "./generated/wire";
+import type { HostCall, MessageEvent, QueuedInput, RunEvent, ToolOutput } from "./generated/wire";
 import type { Hooks } from "./hooks";
 import { Listeners } from "./listeners";
 import type { Receiver } from "./port";
@@ -22,6 +22,7 @@ export class Host implements Receiver {
   expected: Expected | undefined;
   readonly #tools: Tool[];
   readonly #hooks: Hooks;
+  #queued = new Map<string, QueuedInput["content"]>();
 
   constructor(tools: Tool[], hooks: Hooks, connect: (host: Host) => Conversation) {
     this.#tools = tools;
@@ -35,9 +36,16 @@ export class Host implements Receiver {
   }
 
   event(event: MessageEvent | RunEvent): void {
+    if (event.type === "queue_changed") this.#fillIn(event.queue);
     const request = event.type === "approval_requested" && structuredClone(event.request);
     this.listeners.event(event);
     if (request) void this.approvals.ask(request);
+  }
+
+  /** Rust sends an input's content only when it is new. */
+  #fillIn(queue: QueuedInput[]): void {
+    for (const input of queue) input.content ??= this.#queued.get(input.id) ?? "";
+    this.#queued = new Map(queue.map(({ id, content }) => [id, content]));
   }
 
   async answer(call: HostCall, signal: AbortSignal): Promise<unknown> {

@@ -121,7 +121,9 @@ async function answer(receiver: Receiver | undefined, id: number, call: HostCall
   calls.set(id, controller);
   try {
     if (!receiver) throw new LoopError("SESSION_CLOSED", "The object that was to answer is gone.");
-    const value = await receiver.answer(call, controller.signal, (part) => port().send(id, encode(part)));
+    // Word that the call is over would come only behind all that was sent.
+    const send = (part: unknown): void => void (port().send(id, encode(part)) || controller.abort());
+    const value = await receiver.answer(call, controller.signal, send);
     port().resolve(id, encode(value));
   } catch (thrown) {
     port().reject(id, JSON.stringify(describe(thrown, id, call)));

@@ -105,7 +105,8 @@ pub enum RunEvent<'a> {
         title: &'a str,
     },
     QueueChanged {
-        queue: &'a [QueuedInput],
+        #[ts(as = "Vec<QueuedInput>")]
+        queue: Vec<QueuePlace<'a>>,
     },
     /// The MCP servers, before the first request and before any that finds them changed.
     McpStatus {
@@ -224,6 +225,15 @@ pub struct QueuedInput {
     pub id: String,
     pub content: UserContent,
     /// Whether it goes in after the current tool batch, and not after the task.
+    pub steering: bool,
+}
+
+/// A queued input as it is sent. JavaScript keeps each content, so that a long queue doesn't cross whole at each change.
+#[derive(Debug, Serialize)]
+pub struct QueuePlace<'a> {
+    pub id: &'a str,
+    /// Only where it is new.
+    pub content: Option<&'a UserContent>,
     pub steering: bool,
 }
 

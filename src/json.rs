@@ -10,7 +10,12 @@ use crate::error::{Code, Error, Result};
 pub fn parse<T: DeserializeOwned>(what: &str, json: &str) -> Result<T> {
     deserialize(json).map_err(|(field, error)| {
         let position = format!(" at line {} column {}", error.line(), error.column());
-        Error::invalid(format!("Invalid {what}: {field}{}", error.to_string().trim_end_matches(&position)))
+        let error = error.to_string();
+        let problem = match error.trim_end_matches(&position) {
+            "recursion limit exceeded" => "it is nested over the limit of 127 levels.",
+            problem => problem,
+        };
+        Error::invalid(format!("Invalid {what}: {field}{problem}"))
     })
 }
 
@@ -21,7 +26,15 @@ pub fn parse_file<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
     if let Some(line) = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)) {
         return Err(invalid(format!("line {} is not UTF-8. Save the file as UTF-8.", line + 1)));
     }
-    deserialize(text).map_err(|(field, error)| invalid(format!("{field}{error}")).caused_by(error))
+    deserialize(text).map_err(|(field, error)| {
+        let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+        let hint = match line.as_bytes().get(error.column().saturating_sub(1)) {
+            Some(b'/' | b'#') if error.is_syntax() => ". JSON has no comments: remove this one.",
+            Some(b'`') if error.is_syntax() => ". Remove the Markdown fence around the JSON.",
+            _ => "",
+        };
+        invalid(format!("{field}{error}{hint}")).caused_by(error)
+    })
 }
 
 fn deserialize<T: DeserializeOwned>(json: &str) -> Result<T, (String, serde_json::Error)> {

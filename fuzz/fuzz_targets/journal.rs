@@ -6,10 +6,7 @@ use loop_sdk::{
     error::Code,
     json,
     message::Message,
-    store::{
-        Entry, History,
-        reader::{Reader, lines},
-    },
+    store::{Entry, History, reader::Reader},
 };
 
 fn reader() -> Reader {
@@ -48,7 +45,9 @@ libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     check_context(history, Some(1));
 
     let mut stepped = reader();
-    lines(file).for_each(|line| _ = stepped.fold("s", line).expect("a file reads alike line by line"));
+    for line in file.split_inclusive(|byte| *byte == b'\n') {
+        stepped.fold("s", line).expect("a file reads alike line by line");
+    }
     assert_eq!((stepped.position, &stepped.entries), (whole.position, &whole.entries));
 
     // What a killed writer leaves of our own lines is always read, up to the last whole one.

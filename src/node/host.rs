@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     agent::{Hooks, Verdict},
-    error::{Error, Result},
+    error::{Code, Error, Result},
     event::{Operation, ToolOutput},
     json,
     message::{Block, StopReason, ToolSpec, Usage},
@@ -173,6 +173,9 @@ impl Client for HostClient {
                 ReplyChunk::Usage { usage } => draft.usage = usage,
                 ReplyChunk::Length => draft.stop_reason = StopReason::Length,
             }
+            draft
+                .check_size()
+                .map_err(|excess| Error::new(Code::ProviderError, format!("Provider {} {excess}", self.1.provider)))?;
             if answers.is_drained() {
                 draft.flush().await;
             }

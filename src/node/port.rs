@@ -121,10 +121,10 @@ impl Port {
         batch.and_then(|batch| String::from_utf8(batch).ok())
     }
 
-    /// Gives a part of the answer to a call that streams.
+    /// Gives a part of the answer to a call that streams. False if it is no longer awaited.
     #[napi]
-    pub fn send(&self, call: u32, part: String) {
-        self.answer(call, Answer::More(part));
+    pub fn send(&self, call: u32, part: String) -> bool {
+        self.answer(call, Answer::More(part))
     }
 
     #[napi]
@@ -137,10 +137,8 @@ impl Port {
         self.answer(call, Answer::Last(Err(json::parse("error", &error).unwrap_or_else(|invalid| invalid))));
     }
 
-    fn answer(&self, call: u32, answer: Answer) {
-        if let Some(caller) = self.0.calls.lock().get(&call) {
-            caller.send(answer).ok();
-        }
+    fn answer(&self, call: u32, answer: Answer) -> bool {
+        self.0.calls.lock().get(&call).is_some_and(|caller| caller.send(answer).is_ok())
     }
 }
 

@@ -110,6 +110,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn start_call(&mut self, id: String, name: String) -> usize {
+        self.bytes += id.len() + name.len();
         self.start(Block::ToolCall(ToolCall { id, name, ..ToolCall::default() }))
     }
 
@@ -160,13 +161,18 @@ impl<'a> Draft<'a> {
             self.push(index, rest);
         } else if let Some(part) = self.parts.get_mut(index).filter(|_| !whole.is_empty()) {
             part.json = whole.into();
+            self.bytes += whole.len();
         }
     }
 
-    pub(super) fn call_mut(&mut self, index: usize) -> Option<&mut ToolCall> {
-        match &mut self.parts.get_mut(index)?.block {
-            Block::ToolCall(call) => Some(call),
-            _ => None,
+    /// Gives call `index` the id or the name that came after its start.
+    pub(super) fn label_call(&mut self, index: usize, id: Option<&String>, name: Option<&String>) {
+        let Some(Part { block: Block::ToolCall(call), .. }) = self.parts.get_mut(index) else { return };
+        for (slot, label) in [(&mut call.id, id), (&mut call.name, name)] {
+            if let Some(label) = label {
+                self.bytes += label.len();
+                slot.clone_from(label);
+            }
         }
     }
 
@@ -190,7 +196,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Stops a reply that would never end.
-    pub(super) fn check_size(&self) -> Result<(), &'static str> {
+    pub fn check_size(&self) -> Result<(), &'static str> {
         if self.bytes > MAX_REPLY_BYTES || self.parts.len() > MAX_BLOCKS {
             return Err("sent a reply over the limit of 64 MiB or 4,096 blocks.");
         }

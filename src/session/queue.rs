@@ -8,7 +8,7 @@ use ts_rs::TS;
 use super::{Claim, Input, Session, run::check_content};
 use crate::{
     error::{Error, Result},
-    event::{QueuedInput, RunEvent},
+    event::{QueuePlace, QueuedInput, RunEvent},
     message::UserContent,
 };
 
@@ -32,7 +32,7 @@ impl Session {
         let mut status = self.status.lock();
         status.check_open()?;
         let id = apply(&mut status.queue, edit)?;
-        self.emit(RunEvent::QueueChanged { queue: &status.queue });
+        self.emit(changed(&status.queue, Some(&id)));
         Ok(id)
     }
 
@@ -45,7 +45,7 @@ impl Session {
         let mut status = self.status.lock();
         let at = status.queue.iter().position(|input| input.steering).unwrap_or(0);
         let next = (at < status.queue.len()).then(|| status.queue.remove(at));
-        self.emit(RunEvent::QueueChanged { queue: &status.queue });
+        self.emit(changed(&status.queue, None));
         drop(status);
         Some((claim, Input::Prompt(next?.content)))
     }
@@ -54,10 +54,19 @@ impl Session {
         let mut status = self.status.lock();
         let steering: Vec<_> = status.queue.extract_if(.., |input| input.steering).map(|input| input.content).collect();
         if !steering.is_empty() {
-            self.emit(RunEvent::QueueChanged { queue: &status.queue });
+            self.emit(changed(&status.queue, None));
         }
         steering
     }
+}
+
+fn changed<'a>(queue: &'a Queue, edited: Option<&str>) -> RunEvent<'a> {
+    let place = |QueuedInput { id, content, steering }: &'a QueuedInput| QueuePlace {
+        id,
+        content: (edited == Some(id.as_str())).then_some(content),
+        steering: *steering,
+    };
+    RunEvent::QueueChanged { queue: queue.iter().map(place).collect() }
 }
 
 fn apply(queue: &mut Queue, edit: QueueEdit) -> Result<String> {

@@ -28,6 +28,8 @@ use crate::{
 };
 
 const DEFAULT_MAX_TURNS: u64 = 200;
+/// A prompt is saved whole, with images that no provider would take, and is read again at each opening.
+const MAX_PROMPT_BYTES: usize = 64 << 20;
 
 pub enum Input {
     Prompt(UserContent),
@@ -93,7 +95,12 @@ pub fn check_content(content: &UserContent) -> Result<()> {
     if blocks.iter().any(|block| !matches!(block, Block::Text { .. } | Block::Image { .. })) {
         return Err(Error::invalid("Invalid prompt: it may hold only text and image blocks."));
     }
-    if content.text().trim().is_empty() && blocks.iter().all(|block| block.as_text().is_some()) {
+    let text = content.text();
+    let image_bytes = |block: &Block| if let Block::Image { data, .. } = block { data.len() } else { 0 };
+    if text.len() + blocks.iter().map(image_bytes).sum::<usize>() > MAX_PROMPT_BYTES {
+        return Err(Error::invalid("Invalid prompt: it is over the limit of 64 MiB."));
+    }
+    if text.trim().is_empty() && blocks.iter().all(|block| block.as_text().is_some()) {
         return Err(Error::invalid("Invalid prompt: it is empty."));
     }
     Ok(())

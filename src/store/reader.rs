@@ -50,7 +50,7 @@ impl Reader {
     }
 
     /// False if nothing can follow `chunk`.
-    fn fold(&mut self, name: &str, chunk: &[u8]) -> Result<bool> {
+    pub fn fold(&mut self, name: &str, chunk: &[u8]) -> Result<bool> {
         for line in lines(chunk) {
             if !is_blank(line) && !self.fold_line(name, line)? {
                 return Ok(false);

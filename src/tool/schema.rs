@@ -2,25 +2,94 @@
 
 use serde_json::Value;
 
-const FAULTS_SHOWN: usize = 5;
+use crate::json;
 
-pub struct Schema(jsonschema::Validator);
+const FAULTS_SHOWN: usize = 5;
+/// Compiling a chain of references takes more than linear time.
+const MAX_BYTES: usize = 1 << 20;
+
+/// How many visits of a subschema to a value, and how many inside each other, the wording of faults may take.
+const MAX_STEPS: u32 = 250_000;
+const MAX_STEP_DEPTH: u32 = 512;
+
+pub struct Schema {
+    validator: jsonschema::Validator,
+    source: Value,
+}
 
 impl Schema {
     pub fn compile(schema: &Value) -> Result<Self, String> {
-        jsonschema::options().offline().build(schema).map(Self).map_err(|error| error.to_string())
+        if json::size(schema) > MAX_BYTES {
+            return Err("it is over the limit of 1 MiB".into());
+        }
+        let validator = jsonschema::options().offline().build(schema).map_err(|error| error.to_string())?;
+        Ok(Self { validator, source: schema.clone() })
     }
 
     pub fn check(&self, value: &Value) -> Result<(), String> {
-        if self.0.is_valid(value) {
+        if self.validator.is_valid(value) {
             return Ok(());
+        }
+        if !(Estimate { root: &self.source, steps: 0 }).is_affordable(&self.source, value, 0) {
+            return Err("the value doesn't fit the schema".into());
         }
         // Masked, because the value may be a whole file.
         let faults =
-            self.0.iter_errors(value).take(FAULTS_SHOWN).map(|fault| match fault.instance_path().to_string() {
+            self.validator.iter_errors(value).take(FAULTS_SHOWN).map(|fault| match fault.instance_path().to_string() {
                 path if path.is_empty() => fault.masked().to_string(),
                 path => format!("{}: {}", &path[1..], fault.masked()),
             });
         Err(faults.collect::<Vec<_>>().join("; "))
     }
+}
+
+/// An upper bound on the work of listing faults. The library decides validity quickly, but to list faults it follows
+/// every path through the schema, and a recursive union has exponentially many.
+struct Estimate<'a> {
+    root: &'a Value,
+    steps: u32,
+}
+
+impl Estimate<'_> {
+    fn is_affordable(&mut self, schema: &Value, value: &Value, depth: u32) -> bool {
+        self.steps += 1;
+        if self.steps > MAX_STEPS || depth > MAX_STEP_DEPTH {
+            return false;
+        }
+        let root = self.root;
+        let mut visit = |schema: &Value, value: &Value| self.is_affordable(schema, value, depth + 1);
+        schema.as_object().into_iter().flatten().all(|(keyword, inner)| match keyword.as_str() {
+            "$ref" => {
+                let target = inner.as_str().and_then(|reference| root.pointer(reference.strip_prefix('#')?));
+                target.is_some_and(|target| visit(target, value))
+            }
+            // With these, where a reference leads is not known here.
+            "$dynamicRef" | "$recursiveRef" => false,
+            "$id" | "id" => std::ptr::eq(schema, root) || !inner.is_string(),
+            "not" | "if" | "then" | "else" | "propertyNames" => visit(inner, value),
+            "allOf" | "anyOf" | "oneOf" | "dependentSchemas" | "dependencies" => {
+                members(inner).all(|schema| visit(schema, value))
+            }
+            "properties" => {
+                let mut fields = value.as_object().into_iter().flatten();
+                fields.all(|(name, field)| inner.get(name).is_none_or(|schema| visit(schema, field)))
+            }
+            "patternProperties" => members(inner).all(|schema| members(value).all(|field| visit(schema, field))),
+            "prefixItems" | "items" if inner.is_array() => {
+                members(inner).zip(members(value)).all(|(schema, item)| visit(schema, item))
+            }
+            "items"
+            | "additionalItems"
+            | "unevaluatedItems"
+            | "contains"
+            | "additionalProperties"
+            | "unevaluatedProperties" => members(value).all(|member| visit(inner, member)),
+            _ => true,
+        })
+    }
+}
+
+/// The items of an array, or the values of an object.
+fn members(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(|fields| fields.values()))
 }

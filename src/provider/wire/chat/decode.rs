@@ -197,10 +197,9 @@ impl Decode {
                 *block
             }
             Some((known, block)) if !label.starts_after(known, arguments, draft.streamed(*block)) => {
-                if known.learn(label)
-                    && let Some(call) = draft.call_mut(*block)
-                {
-                    (call.id, call.name) = (known.id.clone(), known.name.clone());
+                if known.learn(label) {
+                    draft.label_call(*block, Some(&known.id), Some(&known.name));
+                    draft.check_size().map_err(Failure::fatal)?;
                 }
                 *block
             }

@@ -175,6 +175,7 @@ impl Decode {
         };
         item.sign(block, draft);
         let names = [item.id.clone(), item.call_id.clone()];
+        draft.count(names.iter().flatten().map(String::len).sum());
         self.items.push(Begun { kind: item.kind, names, position, block, done: false });
         self.items.len() - 1
     }
@@ -191,10 +192,7 @@ impl Decode {
             _ => item.content.string(),
         };
         draft.settle(*block, &whole);
-        if let Some(call) = draft.call_mut(*block) {
-            item.call_id.iter().for_each(|id| call.id.clone_from(id));
-            item.name.iter().for_each(|name| call.name.clone_from(name));
-        }
+        draft.label_call(*block, item.call_id.as_ref(), item.name.as_ref());
         draft.end(*block);
     }
 
