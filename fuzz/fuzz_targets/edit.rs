@@ -39,6 +39,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         if is_plain {
             assert_eq!(after, before.replacen(old, new, 1), "the result is that of a plain replacement");
         } else if let [before, old, new] = [&before, old, new].map(|text| text.replace('\r', ""))
+            && !old.is_empty()
             && count(&before, &old) == 1
         {
             assert_eq!(after.replace('\r', ""), before.replacen(&old, &new, 1), "only line ends are adapted");
