@@ -151,15 +151,26 @@ test("a change of date is appended too", async () => {
   expect(texts(again.requests[0])[2]).toMatch(/^second\n\n.*Date: (?!2020)/);
 });
 
+const compaction = (firstKeptMessageIndex) => ({ type: "compaction", summary: "S", firstKeptMessageIndex });
+
 test.each([
-  ["between a call and its result", 2, ["user", "assistant", "toolResult", "assistant", "user"]],
-  ["past the end", 99, ["user", "user"]],
-])("a saved compaction that cuts %s still gives a valid request", async (_, firstKeptMessageIndex, roles) => {
+  [
+    "compaction that cuts between a call and its result",
+    compaction(2),
+    ["user", "assistant", "toolResult", "assistant", "user"],
+  ],
+  ["compaction that cuts past the end", compaction(99), ["user", "user"]],
+  [
+    "rewind to between a call and its result",
+    { type: "rewind", messageCount: 2, userMessageCount: 1 },
+    ["user", "user"],
+  ],
+])("a saved %s still gives a valid request", async (_, record, roles) => {
   const { session } = await withModel({ reply: ({ messages }) => (messages[1] ? "OK" : call("bulk", { n: 1 })) });
   await session.prompt("first");
   const file = session.sessionFile;
   await session.close();
-  writeFileSync(file, `${JSON.stringify({ type: "compaction", summary: "S", firstKeptMessageIndex })}\n`, {
+  writeFileSync(file, `${JSON.stringify(record)}\n`, {
     flag: "a",
   });
   const again = await withModel({ sessionManager: await SessionManager.open(file) });

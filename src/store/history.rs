@@ -70,6 +70,12 @@ pub struct View<'a> {
     pub notes: Option<&'a Arc<Message>>,
 }
 
+impl Slot {
+    fn is_result(&self) -> bool {
+        matches!(*self.message, Message::ToolResult(_))
+    }
+}
+
 impl View<'_> {
     pub fn messages(&self) -> Vec<Arc<Message>> {
         let summary = self.summary.map(|(_, message)| message);
@@ -155,7 +161,7 @@ impl History {
         let mut first = summarised.map_or(0, |summarised| summarised.compaction.first_kept_message_index);
         let mut start = self.context.partition_point(|slot| slot.index < first);
         // A result is never parted from its call, wherever the record cuts.
-        while start > 0 && self.context.get(start).is_some_and(|slot| matches!(*slot.message, Message::ToolResult(_))) {
+        while start > 0 && self.context.get(start).is_some_and(Slot::is_result) {
             start -= 1;
         }
         let mut slots = &self.context[start..];
@@ -218,6 +224,13 @@ impl History {
     fn rewind(&mut self, count: usize) {
         Arc::make_mut(&mut self.messages).truncate(count);
         self.context.retain(|slot| slot.index < count);
+        // If that was no prompt, a reply may have lost some of its results, and can't be sent.
+        if let Some(at) = self.context.iter().rposition(|slot| !slot.is_result())
+            && let Some(reply) = self.context[at].message.as_assistant()
+            && reply.tool_calls().count() > self.context.len() - at - 1
+        {
+            self.context.truncate(at);
+        }
         self.situations.retain(|(at, _)| *at < count);
         self.checkpoints.retain(|(at, _)| *at < count);
         self.compactions.retain(|summarised| summarised.made_at <= count);
