@@ -99,8 +99,8 @@ export declare class Port {
   hasMore(): boolean
   /** The next batch of frames. */
   take(): string | null
-  /** Gives a part of the answer to a call that streams. */
-  send(call: number, part: string): void
+  /** Gives a part of the answer to a call that streams. False if it is no longer awaited. */
+  send(call: number, part: string): boolean
   resolve(call: number, value: string): void
   reject(call: number, error: string): void
 }
