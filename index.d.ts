@@ -80,8 +80,9 @@ export type AgentLoopSettings = {
 export type Api = "openai-completions" | "openai-responses" | "anthropic-messages" | "host";
 /**
  * The host's answer. `allowed-session` is for MCP and host tools, and covers that tool's later calls too.
+ * `deferred` ends the run with `APPROVAL_PENDING`, and leaves the request in the session to be answered later.
  */
-export type ApprovalDecision = "allowed-once" | "allowed-session" | "rejected";
+export type ApprovalDecision = "allowed-once" | "allowed-session" | "rejected" | "deferred";
 /**
  * A question of the host's own.
  */
@@ -135,7 +136,7 @@ export type ApprovalOperation =
  * How a request for approval ended.
  */
 export type ApprovalOutcome =
-  "allowed-once" | "allowed-session" | "rejected" | "cancelled" | "timed-out" | "unavailable";
+  "allowed-once" | "allowed-session" | "rejected" | "deferred" | "cancelled" | "timed-out" | "unavailable";
 /**
  * A question for the host: may this one operation go ahead?
  */
@@ -1270,6 +1271,11 @@ export type SessionOptions = {
    */
   maxTurns?: number;
   /**
+   * `false` ignores the requests and answers saved in the session, and asks afresh; `deferred` then means no.
+   * Use it for a session file that you don't trust. Default: `true`.
+   */
+  deferredApprovals?: boolean;
+  /**
    * Keeps reads to the workspace. Default: `true`.
    */
   workspace?: boolean;
@@ -1565,6 +1571,9 @@ export type TraceEntry = {
        * The parent's call that waits for it; `null` if it runs in the background.
        */
       toolCallId: string | null;
+    }
+  | {
+      type: "run_start";
     }
   | {
       type: "run";
@@ -1899,7 +1908,10 @@ export interface Hooks {
     signal: AbortSignal,
   ): Maybe<string>;
 }
-/** Returns a decision, or nothing and calls `respondToApproval` later. If it throws, the answer is no. */
+/**
+ * Returns a decision, or nothing and calls `respondToApproval` later. If it throws, the answer is no. `deferred` ends
+ * the run, and leaves the request in the session for any process to answer.
+ */
 export type ApprovalHandler = (request: ApprovalRequest) => Maybe<ApprovalDecision>;
 /** The options of `consumeInbound` and `consumeOutbound`. */
 export type ConsumeOptions = {
@@ -2204,6 +2216,13 @@ export declare class McpManager {
   /** Calls `close`, for `await using`. */
   [Symbol.asyncDispose](): Promise<void>;
 }
+/** Watches a session without its text, for metrics and spans. `loop-sdk/otel` is one. */
+export interface SessionObserver {
+  /** Gets each entry of the trace, sub-agents' included. What it throws goes to `state.listenerErrors`. */
+  onTrace(entry: TraceEntry): void;
+  /** Wraps the `execute` of the host's tools, to give it an async context. It must call `run` once, and return that. */
+  aroundTool?<T>(toolCallId: string, run: () => T): T;
+}
 /** A session file's path; or a conversation's key or id, with where it is kept. */
 export type SessionLocation =
   | string
@@ -2309,6 +2328,8 @@ export declare class AgentSession {
   resume<Schema extends OutputSchema = undefined>(options?: PromptOptions<Schema>): Promise<ResultOf<Schema>>;
   /** Adds a listener, and gives the function that removes it. */
   subscribe(listener: SessionListener): () => void;
+  /** Adds an observer of the trace, and gives the function that removes it. It works with `trace: false` too. */
+  observe(observer: SessionObserver): () => void;
   /** Stops the run, and resolves once the session is idle. Queued input stays queued. */
   abort(): Promise<void>;
   /** Resolves once the run, and the queued input that follows it, is over, however it ends. */
@@ -2330,7 +2351,7 @@ export declare class AgentSession {
   setPermissionPreset(preset: PermissionPreset): Promise<void>;
   /** Sets who answers requests for approval, and gives the function that detaches it. With none, it is no. */
   registerApprovalHandler(handler: ApprovalHandler): () => void;
-  /** Answers a request for approval. Gives `false` if it is not open in this session. */
+  /** Answers a request for approval; after a deferred one, call `resume`. Gives `false` if it is not open in this session. */
   respondToApproval(response: ApprovalResponse): boolean;
   /** Puts a question of your own to the approval handler. */
   requestApproval(

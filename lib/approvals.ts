@@ -4,8 +4,12 @@ import { encode, expectFunction, native } from "./boundary";
 import type { Conversation } from "./generated/addon";
 import type { ApprovalDecision, ApprovalRequest, ApprovalResponse } from "./generated/wire";
 import type { Maybe } from "./hooks";
+import { operation } from "./port";
 
-/** Returns a decision, or nothing and calls `respondToApproval` later. If it throws, the answer is no. */
+/**
+ * Returns a decision, or nothing and calls `respondToApproval` later. If it throws, the answer is no. `deferred` ends
+ * the run, and leaves the request in the session for any process to answer.
+ */
 export type ApprovalHandler = (request: ApprovalRequest) => Maybe<ApprovalDecision>;
 
 export class Approvals {
@@ -24,7 +28,10 @@ export class Approvals {
   }
 
   respond(response: ApprovalResponse): boolean {
-    return native(() => this.conversation.respondToApproval(encode(response)));
+    const taken = native(() => this.conversation.respondToApproval(encode(response)));
+    // This keeps the process alive until a store has the answer. A failure shows in `state.hasPendingSave`.
+    if (taken) operation(() => this.conversation.saveAnswers(), this).catch(this.report);
+    return taken;
   }
 
   async ask(request: ApprovalRequest): Promise<void> {

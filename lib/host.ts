@@ -5,6 +5,7 @@ import type { Conversation } from "./generated/addon";
 import type { HostCall, MessageEvent, QueuedInput, RunEvent, ToolOutput } from "./generated/wire";
 import type { Hooks } from "./hooks";
 import { Listeners } from "./listeners";
+import { Observers, type TraceFrame } from "./observers";
 import type { Receiver } from "./port";
 import { refine } from "./schema";
 import { execute, type Tool, toOutput } from "./tools";
@@ -19,6 +20,7 @@ export class Host implements Receiver {
   readonly listeners = new Listeners();
   readonly conversation: Conversation;
   readonly approvals: Approvals;
+  readonly observers: Observers;
   expected: Expected | undefined;
   readonly #tools: Tool[];
   readonly #hooks: Hooks;
@@ -29,13 +31,18 @@ export class Host implements Receiver {
     this.#hooks = hooks;
     this.conversation = connect(this);
     this.approvals = new Approvals(this.conversation, this.listeners.report);
+    this.observers = new Observers(this.conversation, this.listeners.report);
   }
 
   delta(index: number, text: string): void {
     this.listeners.delta(index, text);
   }
 
-  event(event: MessageEvent | RunEvent): void {
+  event(event: MessageEvent | RunEvent | TraceFrame): void {
+    if (event.type === "trace") {
+      this.observers.tell(event.entry);
+      return;
+    }
     if (event.type === "queue_changed") this.#fillIn(event.queue);
     const request = event.type === "approval_requested" && structuredClone(event.request);
     this.listeners.event(event);
@@ -51,7 +58,9 @@ export class Host implements Receiver {
   async answer(call: HostCall, signal: AbortSignal): Promise<unknown> {
     switch (call.method) {
       case "tool":
-        return execute(this.#tools.find(({ name }) => name === call.call.toolName) as Tool, call.call, signal);
+        return this.observers.around(call.call.toolCallId, () =>
+          execute(this.#tools.find(({ name }) => name === call.call.toolName) as Tool, call.call, signal),
+        );
       case "beforeToolCall":
         return this.#hooks.beforeToolCall?.(call.call, signal);
       case "afterToolCall": {

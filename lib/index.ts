@@ -16,6 +16,7 @@ export {
 export type {
   ApprovalDecision,
   ApprovalRequest,
+  ApprovalResponse,
   BudgetLimits,
   BuiltinToolOptions,
   CatalogProvider,
@@ -61,6 +62,7 @@ export {
   type ModelRuntimeOptions,
   type ProviderRuntimeOptions,
 } from "./models";
+export type { SessionObserver } from "./observers";
 export { sandboxStatus } from "./sandbox";
 export { AgentSession, type PromptOptions } from "./session";
 export { type SessionLocation, SessionManager } from "./session-manager";

@@ -6,6 +6,7 @@ import { LoopError } from "./errors";
 import type { Conversation } from "./generated/addon";
 import type * as Wire from "./generated/wire";
 import type { Expected, Host } from "./host";
+import type { SessionObserver } from "./observers";
 import { operation, revive } from "./port";
 import { type Infer, type JsonSchema, type StandardSchema, toJsonSchema } from "./schema";
 import type { SessionManager } from "./session-manager";
@@ -86,6 +87,11 @@ export class AgentSession {
     return this.#host.listeners.subscribe(listener);
   }
 
+  /** Adds an observer of the trace, and gives the function that removes it. It works with `trace: false` too. */
+  observe(observer: SessionObserver): () => void {
+    return this.#host.observers.add(observer);
+  }
+
   /** Stops the run, and resolves once the session is idle. Queued input stays queued. */
   abort(): Promise<void> {
     this.#abort();
@@ -135,7 +141,7 @@ export class AgentSession {
     return this.#host.approvals.register(handler);
   }
 
-  /** Answers a request for approval. Gives `false` if it is not open in this session. */
+  /** Answers a request for approval; after a deferred one, call `resume`. Gives `false` if it is not open in this session. */
   respondToApproval(response: Wire.ApprovalResponse): boolean {
     return this.#host.approvals.respond(response);
   }

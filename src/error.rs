@@ -80,6 +80,12 @@ impl Error {
         Self::new(Code::Aborted, "The run was aborted. Call resume() to go on from where it stopped.")
     }
 
+    pub fn approval_pending() -> Self {
+        let message = "A tool call waits for approval. Answer state.pendingApprovals with respondToApproval(), then \
+                       call resume().";
+        Self::new(Code::ApprovalPending, message)
+    }
+
     /// `action` completes "Could not ...", as in `Error::io("read", path, &error)`.
     pub fn io(action: &str, path: &Path, error: &io::Error) -> Self {
         let message = format!("Could not {action} {}: {}", path.display(), describe(error));

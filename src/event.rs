@@ -112,6 +112,11 @@ pub enum RunEvent<'a> {
     McpStatus {
         servers: &'a [McpServerStatus],
     },
+    /// An entry of the trace. JavaScript hands it to observers, and not to listeners.
+    #[ts(skip)]
+    Trace {
+        entry: &'a Value,
+    },
     /// The last event of every accepted prompt.
     AgentSettled {
         outcome: Outcome,
@@ -282,6 +287,29 @@ pub enum Operation {
     },
 }
 
+/// The host's answer. `allowed-session` is for MCP and host tools, and covers that tool's later calls too.
+/// `deferred` ends the run with `APPROVAL_PENDING`, and leaves the request in the session to be answered later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, TS)]
+#[serde(rename_all = "kebab-case")]
+#[ts(rename = "ApprovalDecision")]
+pub enum Decision {
+    AllowedOnce,
+    AllowedSession,
+    Rejected,
+    Deferred,
+}
+
+impl From<Decision> for ApprovalOutcome {
+    fn from(decision: Decision) -> Self {
+        match decision {
+            Decision::AllowedOnce => Self::AllowedOnce,
+            Decision::AllowedSession => Self::AllowedSession,
+            Decision::Rejected => Self::Rejected,
+            Decision::Deferred => Self::Deferred,
+        }
+    }
+}
+
 /// How a request for approval ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, TS)]
 #[serde(rename_all = "kebab-case")]
@@ -289,6 +317,7 @@ pub enum ApprovalOutcome {
     AllowedOnce,
     AllowedSession,
     Rejected,
+    Deferred,
     Cancelled,
     TimedOut,
     Unavailable,

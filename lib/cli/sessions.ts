@@ -65,6 +65,8 @@ export class Sessions {
         tools: flags.tools?.split(",").flatMap((name) => name.trim() || []),
         systemPrompt: flags["system-prompt"],
         noContextFiles: flags["no-context-files"],
+        // A session file may have come with a cloned repository, and an approval in it with the file.
+        deferredApprovals: false,
         ...more,
       });
       return { session, modelRuntime: more.modelRuntime ?? modelRuntime };

@@ -40,6 +40,9 @@ export declare class Conversation {
   cancelTitle(): void
   setApprovalHandler(present: boolean): void
   respondToApproval(response: string): boolean
+  /** Starts to save the answers that `respond_to_approval` has left to a store. */
+  saveAnswers(): number
+  setObserved(observed: boolean): void
   requestApproval(input: string, options: string, stop: Stop): number
   state(): string
   tools(): string

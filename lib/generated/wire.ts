@@ -81,8 +81,9 @@ export type Api = "openai-completions" | "openai-responses" | "anthropic-message
 
 /**
  * The host's answer. `allowed-session` is for MCP and host tools, and covers that tool's later calls too.
+ * `deferred` ends the run with `APPROVAL_PENDING`, and leaves the request in the session to be answered later.
  */
-export type ApprovalDecision = "allowed-once" | "allowed-session" | "rejected";
+export type ApprovalDecision = "allowed-once" | "allowed-session" | "rejected" | "deferred";
 
 /**
  * A question of the host's own.
@@ -123,7 +124,7 @@ export type ApprovalOperation =
  * How a request for approval ended.
  */
 export type ApprovalOutcome =
-  "allowed-once" | "allowed-session" | "rejected" | "cancelled" | "timed-out" | "unavailable";
+  "allowed-once" | "allowed-session" | "rejected" | "deferred" | "cancelled" | "timed-out" | "unavailable";
 
 /**
  * A question for the host: may this one operation go ahead?
@@ -1285,6 +1286,11 @@ export type SessionOptions = {
    */
   maxTurns?: number;
   /**
+   * `false` ignores the requests and answers saved in the session, and asks afresh; `deferred` then means no.
+   * Use it for a session file that you don't trust. Default: `true`.
+   */
+  deferredApprovals?: boolean;
+  /**
    * Keeps reads to the workspace. Default: `true`.
    */
   workspace?: boolean;
@@ -1610,6 +1616,7 @@ export type TraceEntry = {
        */
       toolCallId: string | null;
     }
+  | { type: "run_start" }
   | {
       type: "run";
       turns: number;

@@ -1,5 +1,7 @@
 //! Answers the tool calls of one reply. Read-only calls that stand together run at once, and the others one by
 //! one. Results keep the calls' order, and every call gets one, also when the run is aborted.
+//!
+//! The exception is a call whose request for approval is deferred. It stays open, with the calls yet to start.
 
 use std::panic::AssertUnwindSafe;
 
@@ -33,9 +35,14 @@ impl OpenCall {
 
 pub async fn answer(conversation: &impl Conversation, calls: &[OpenCall]) -> Result<()> {
     let tools = conversation.tools();
-    let shares = |open: &OpenCall| !open.started && tools.find(&open.call.name).is_ok_and(|tool| tool.read_only());
+    let shares = |open: &OpenCall| {
+        !open.started && open.waits_for().is_none() && tools.find(&open.call.name).is_ok_and(|tool| tool.read_only())
+    };
     let mut saved = Ok(());
     for group in calls.chunk_by(|a, b| shares(a) && shares(b)).flat_map(|group| group.chunks(MOST_AT_ONCE)) {
+        if group[0].waits_for().is_some() {
+            return saved.and(Err(Error::approval_pending()));
+        }
         let contexts: Vec<_> = group.iter().map(|open| conversation.context_of(&open.call)).collect();
         let mut may_run = saved.is_ok() && !group[0].started && !contexts[0].cancel.is_cancelled();
         if may_run {
@@ -50,11 +57,16 @@ pub async fn answer(conversation: &impl Conversation, calls: &[OpenCall]) -> Res
                 } else {
                     open.abandoned()
                 };
-                output.answering(&open.call)
+                (!context.consent.is_deferred()).then(|| output.answering(&open.call))
             });
         }
         while let Some(result) = results.next().await {
-            saved = saved.and(conversation.add(result).await);
+            if let Some(result) = result {
+                saved = saved.and(conversation.add(result).await);
+            }
+        }
+        if contexts.iter().any(|context| context.consent.is_deferred()) {
+            return saved.and(Err(Error::approval_pending()));
         }
     }
     saved
@@ -88,11 +100,19 @@ async fn execute(tools: &Toolset, hooks: &dyn Hooks, call: &ToolCall, context: &
             format!("The host blocked this call. {}", verdict.reason.unwrap_or_default()).trim_end(),
         ));
     }
+    let is_as_asked = context.consent.settle_arguments(verdict.args.as_ref().filter(|changed| **changed != arguments));
     let arguments = verdict.args.unwrap_or(arguments);
     if let Some(witness) = context.permissions.witness().filter(|_| !tool.read_only()) {
         witness.enter(context, context.permissions.preset() == Preset::ReadOnly && tool.is_builtin()).await?;
     }
-    let output = as_output(tool.execute(arguments.clone(), context).await);
+    let output = as_output(match context.check_not_rejected() {
+        Err(rejected) => Err(rejected),
+        Ok(()) if is_as_asked => tool.execute(arguments.clone(), context).await,
+        Ok(()) => Err(context.void()),
+    });
+    if context.consent.is_deferred() {
+        return Ok(output);
+    }
     hooks.after_tool_call(context, &arguments, output).await
 }
 

@@ -23,9 +23,8 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    event::{ApprovalRequest, Event, MessageEvent, RunEvent, Sink},
+    event::{ApprovalRequest, Decision, Event, MessageEvent, RunEvent, Sink},
     message::{Message, text_of},
-    permission::Decision,
     session::{Session, closed},
     task::bug,
 };

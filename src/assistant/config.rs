@@ -108,6 +108,8 @@ impl Config {
             max_tokens: options.max_tokens.or(NonZeroU64::new(model.max_tokens.min(4096))),
             temperature: options.temperature.or(Some(0.1)),
             workspace: options.restrict_to_workspace,
+            // A chat has no way to resume.
+            deferred_approvals: Some(false),
             sandbox: Some(SandboxOptions { deny_read, ..SandboxOptions::default() }),
             // The project's memory is one for all chats.
             memory: Some(false),

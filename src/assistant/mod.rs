@@ -39,8 +39,8 @@ use self::{
 };
 use crate::{
     error::{Code, Error, Result},
+    event::Decision,
     mcp,
-    permission::Decision,
     store::Journal,
 };
 

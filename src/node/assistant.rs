@@ -27,7 +27,8 @@ use super::{
 use crate::{
     assistant::{self, Assistant, Bus, ChatApproval, Cron, Inbound, Listed, Parts},
     error::{Error, Result},
-    permission::{Decision, real_path},
+    event::Decision,
+    permission::real_path,
     settings::absolute,
 };
 

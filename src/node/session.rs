@@ -19,10 +19,10 @@ use super::{
     store::{HostStore, StoreLink},
 };
 use crate::{
-    event::Operation,
+    event::{Decision, Operation},
     message::Effort,
-    permission::Decision,
-    session::{Input, RunOptions, Session, Setup, Storage, ToolChoice},
+    permission::Consent,
+    session::{Input, RunOptions, Session, Setup, Storage, Taken, ToolChoice},
     settings::Settings,
     tool::Placement,
 };
@@ -253,7 +253,26 @@ impl Conversation {
     pub fn respond_to_approval(&self, response: String) -> napi::Result<bool> {
         let ApprovalResponse { session_id, request_id, decision } = parse("response", &response)?;
         let Ok(session) = self.session.get() else { return Ok(false) };
-        Ok(session.permissions.approvals.respond(&session_id, &request_id, decision)?)
+        let runtime = super::port::runtime()?;
+        // The trace sets a timer for its line.
+        let taken = runtime.block_on(async { session.respond_to_approval(&session_id, &request_id, decision) })?;
+        // The host may exit next. A file needs nothing of this thread, so its one line is waited for.
+        if taken == Taken::Staged && session.journal.log().is_none_or(|log| log.path().is_some()) {
+            runtime.block_on(session.save_answers())?;
+        }
+        Ok(taken != Taken::No)
+    }
+
+    /// Starts to save the answers that `respond_to_approval` has left to a store.
+    #[napi(catch_unwind)]
+    pub fn save_answers(&self) -> napi::Result<u32> {
+        let session = self.session.get()?;
+        self.peer.start(async move { session.save_answers().await })
+    }
+
+    #[napi(catch_unwind)]
+    pub fn set_observed(&self, observed: bool) {
+        self.session.get().iter().for_each(|session| session.set_observed(observed));
     }
 
     #[napi(catch_unwind)]
@@ -269,7 +288,8 @@ impl Conversation {
             let approvals = &session.permissions.approvals;
             let request = approvals.request(&tool_name, &tool_call_id.unwrap_or_default(), reason, operation);
             session.permissions.set_waiting(&tool_name, true).await?;
-            let mut asked = std::pin::pin!(approvals.ask(request, &cancel, timeout));
+            let consent = Consent::default();
+            let mut asked = std::pin::pin!(approvals.ask(request, &consent, &cancel, timeout));
             let result = match stop.run_until_cancelled(&mut asked).await {
                 Some(result) => result,
                 None => {

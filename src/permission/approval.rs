@@ -3,25 +3,14 @@
 use std::{collections::HashSet, time::Duration};
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
-use ts_rs::TS;
 
+use super::Consent;
 use crate::{
     error::{Error, Result},
-    event::{ApprovalOutcome, ApprovalRequest, ApprovalResult, Events, Operation, RunEvent},
+    event::{ApprovalOutcome, ApprovalRequest, ApprovalResult, Decision, Events, Operation, RunEvent},
 };
-
-/// The host's answer. `allowed-session` is for MCP and host tools, and covers that tool's later calls too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, TS)]
-#[serde(rename_all = "kebab-case")]
-#[ts(rename = "ApprovalDecision")]
-pub enum Decision {
-    AllowedOnce,
-    AllowedSession,
-    Rejected,
-}
 
 pub struct Approvals {
     session_id: String,
@@ -32,7 +21,7 @@ pub struct Approvals {
 #[derive(Default)]
 struct State {
     has_handler: bool,
-    pending: Vec<(ApprovalRequest, oneshot::Sender<ApprovalOutcome>)>,
+    pending: Vec<(ApprovalRequest, oneshot::Sender<ApprovalOutcome>, Consent)>,
     allowed_tools: HashSet<String>,
 }
 
@@ -51,7 +40,7 @@ impl Approvals {
     }
 
     pub fn pending(&self) -> Vec<ApprovalRequest> {
-        self.state.lock().pending.iter().map(|(request, _)| request.clone()).collect()
+        self.state.lock().pending.iter().map(|(request, ..)| request.clone()).collect()
     }
 
     pub fn request(&self, tool: &str, call_id: &str, reason: String, operation: Operation) -> ApprovalRequest {
@@ -68,6 +57,7 @@ impl Approvals {
     pub async fn ask(
         &self,
         request: ApprovalRequest,
+        consent: &Consent,
         cancel: &CancellationToken,
         timeout: Option<Duration>,
     ) -> ApprovalResult {
@@ -78,7 +68,7 @@ impl Approvals {
                 return ApprovalResult { request, outcome: ApprovalOutcome::AllowedSession };
             }
             if state.has_handler {
-                state.pending.push((request.clone(), sender));
+                state.pending.push((request.clone(), sender, consent.clone()));
             } else {
                 drop(sender);
             }
@@ -90,7 +80,7 @@ impl Approvals {
             outcome = answer => outcome.unwrap_or(ApprovalOutcome::Unavailable),
             () = tokio::time::sleep(timeout.unwrap_or(Duration::MAX)) => ApprovalOutcome::TimedOut,
         };
-        self.state.lock().pending.retain(|(open, _)| open.request_id != request.request_id);
+        self.state.lock().pending.retain(|(open, ..)| open.request_id != request.request_id);
         let result = ApprovalResult { request, outcome };
         self.events.emit(RunEvent::ApprovalResolved { result: &result }.into());
         result
@@ -99,22 +89,29 @@ impl Approvals {
     /// Answers a request. False if it is not open in this session.
     pub fn respond(&self, session_id: &str, request_id: &str, decision: Decision) -> Result<bool> {
         let mut state = self.state.lock();
-        let open = state.pending.iter().position(|(open, _)| open.request_id == request_id);
+        let open = state.pending.iter().position(|(open, ..)| open.request_id == request_id);
         let Some(index) = open.filter(|_| session_id == self.session_id) else { return Ok(false) };
-        if decision == Decision::AllowedSession && !names_a_tool(&state.pending[index].0.operation) {
-            return Err(Error::invalid("allowed-session is only for MCP and host tools. Answer allowed-once."));
+        check_decision(&state.pending[index].0, decision)?;
+        let (request, sender, consent) = state.pending.remove(index);
+        // It is staged here and now, so that there is no moment at which it can't be answered.
+        let has_nowhere_to_wait = decision == Decision::Deferred && !consent.defer(&request);
+        if decision == Decision::AllowedSession {
+            state.allowed_tools.insert(request.tool_name);
         }
-        let (request, sender) = state.pending.remove(index);
-        let outcome = match decision {
-            Decision::AllowedOnce => ApprovalOutcome::AllowedOnce,
-            Decision::Rejected => ApprovalOutcome::Rejected,
-            Decision::AllowedSession => {
-                state.allowed_tools.insert(request.tool_name);
-                ApprovalOutcome::AllowedSession
-            }
-        };
-        Ok(sender.send(outcome).is_ok())
+        Ok(sender.send(if has_nowhere_to_wait { ApprovalOutcome::Unavailable } else { decision.into() }).is_ok())
     }
+
+    /// Lets the later calls of a host or MCP tool go unasked.
+    pub(super) fn allow_tool(&self, name: &str) {
+        self.state.lock().allowed_tools.insert(name.into());
+    }
+}
+
+pub fn check_decision(request: &ApprovalRequest, decision: Decision) -> Result<()> {
+    if decision == Decision::AllowedSession && !names_a_tool(&request.operation) {
+        return Err(Error::invalid("allowed-session is only for MCP and host tools. Answer allowed-once."));
+    }
+    Ok(())
 }
 
 fn names_a_tool(operation: &Operation) -> bool {

@@ -2,6 +2,7 @@
 
 mod access;
 mod approval;
+mod consent;
 mod ignores;
 mod policy;
 mod repository;
@@ -17,7 +18,8 @@ use ts_rs::TS;
 
 pub use self::{
     access::Access,
-    approval::{Approvals, Decision},
+    approval::{Approvals, check_decision},
+    consent::Consent,
     ignores::Ignores,
     policy::{Policy, SandboxOptions, real_path},
     repository::{Repository, global_excludes, user_config},
@@ -26,9 +28,11 @@ pub use self::{
 };
 use crate::{
     error::{Code, Error, Result},
-    event::{ApprovalOutcome, ApprovalResult, Events, Operation},
+    event::{ApprovalOutcome, ApprovalResult, Decision, Events, Operation},
     preset::Preset,
 };
+
+const REJECTED: &str = "The user rejected it. Don't try another way to do the same.";
 
 /// One session's policy, its current preset, and its open questions.
 pub struct Permissions {
@@ -91,25 +95,53 @@ pub struct Call {
     pub permissions: Arc<Permissions>,
     pub events: Events,
     pub cancel: CancellationToken,
+    pub consent: Consent,
 }
 
 impl Call {
     /// Asks the host to allow `operation`. `reason` is a sentence that says why it needs approval.
+    ///
+    /// A tool must have had no effect before this: if the request is deferred, the call later runs again.
     pub async fn approve(&self, operation: Operation, reason: String) -> Result<()> {
         let approvals = &self.permissions.approvals;
+        if let Some((earlier, decision)) = self.consent.answered() {
+            self.check_not_rejected()?;
+            if !consent::is_same(&earlier.operation, &operation) {
+                return Err(self.void());
+            }
+            if decision == Decision::AllowedSession {
+                approvals.allow_tool(&self.tool);
+            }
+            return self.permissions.set_waiting(&self.tool, false).await;
+        }
         self.permissions.set_waiting(&self.tool, true).await?;
         let request = approvals.request(&self.tool, &self.id, reason, operation);
-        let ApprovalResult { request, outcome } = approvals.ask(request, &self.cancel, None).await;
+        let ApprovalResult { request, outcome } = approvals.ask(request, &self.consent, &self.cancel, None).await;
         let answer = match outcome {
             ApprovalOutcome::AllowedOnce | ApprovalOutcome::AllowedSession => {
                 return self.permissions.set_waiting(&self.tool, false).await;
             }
             ApprovalOutcome::Cancelled => return Err(Error::aborted()),
-            ApprovalOutcome::Rejected => "The user rejected it. Don't try another way to do the same.",
+            ApprovalOutcome::Deferred => return Err(Error::approval_pending()),
+            ApprovalOutcome::Rejected => REJECTED,
             ApprovalOutcome::TimedOut => "The request for approval timed out.",
             ApprovalOutcome::Unavailable => "No one is here to approve it. Tell the user what you need.",
         };
         Err(self.deny(request.reason, answer))
+    }
+
+    /// Fails if the call's deferred request was rejected, which holds also if it would now need no approval.
+    pub fn check_not_rejected(&self) -> Result<()> {
+        match self.consent.answered() {
+            None | Some((_, Decision::AllowedOnce | Decision::AllowedSession)) => Ok(()),
+            Some((request, _)) => Err(self.deny(request.reason.clone(), REJECTED)),
+        }
+    }
+
+    /// The refusal of a call that would no longer do what was approved.
+    pub fn void(&self) -> Error {
+        let reason = "What this call would do changed while the request was open, so the approval is void.";
+        self.deny(reason.into(), "Look at how things stand, and try again.")
     }
 
     /// Notes a refusal for the run's result, and words it for the model.

@@ -76,6 +76,8 @@ pub enum Fact<'a> {
         /// The parent's call that waits for it; `null` if it runs in the background.
         tool_call_id: Option<&'a str>,
     },
+    /// A prompt or `resume()` begins. Only observers get this one.
+    RunStart,
     /// One prompt or `resume()`, up to its last save.
     Run {
         #[serde(flatten)]

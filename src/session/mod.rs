@@ -4,6 +4,7 @@
 //! any waiting, so that of two calls in a row the second is reliably refused as busy.
 
 mod briefing;
+mod deferred;
 mod delegate;
 mod fact;
 mod mcp;
@@ -29,6 +30,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::fact::TraceEntry;
 pub use self::{
     briefing::Briefing,
+    deferred::Taken,
     open::{Setup, Storage, ToolChoice},
     options::{ModelChoice, SessionOptions, choose_effort},
     queue::QueueEdit,
@@ -90,6 +92,9 @@ struct Status {
     context_budget: Option<ContextBudget>,
     /// What the current run has used, with all that it set off.
     usage: Usage,
+    /// Counts of the answers to deferred requests for approval.
+    answers_staged: u64,
+    answers_saved: u64,
 }
 
 /// The right to run or change a session, until it is dropped.
@@ -150,6 +155,11 @@ impl Session {
         self.tools.lock().clone()
     }
 
+    /// Has each entry of the trace sent up among the events, or no longer.
+    pub fn set_observed(&self, observed: bool) {
+        self.trace.set_observed(observed);
+    }
+
     /// Fires when the current run is aborted.
     pub fn cancellation(&self) -> CancellationToken {
         self.status.lock().claimed.as_ref().map(CancellationToken::child_token).unwrap_or_default()
@@ -174,6 +184,10 @@ impl Session {
         let mut status = self.status.lock();
         status.check_idle()?;
         self.check_saved()?;
+        if status.has_unsaved_answer() {
+            let message = "The answer to a request for approval is still being saved. Await close() instead.";
+            return Err(Error::new(Code::SessionBusy, message));
+        }
         self.release(&mut status);
         Ok(())
     }
@@ -184,8 +198,8 @@ impl Session {
         loop {
             self.abort();
             self.wait_for_idle().await;
-            if !discard && self.journal.has_pending_save() {
-                self.journal.commit().await?;
+            if !discard {
+                self.flush().await?;
             }
             let mut status = self.status.lock();
             if status.claimed.is_none() {
@@ -216,6 +230,7 @@ impl Session {
 
     /// Completes a save that failed.
     pub async fn flush(&self) -> Result<()> {
+        self.save_answers().await?;
         if self.journal.has_pending_save() { self.journal.commit().await } else { self.journal.check_writer() }
     }
 

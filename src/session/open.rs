@@ -206,6 +206,8 @@ impl Setup {
                 error: None,
                 context_budget: None,
                 usage: Usage::default(),
+                answers_staged: 0,
+                answers_saved: 0,
             }),
             idle: tokio::sync::Notify::new(),
         });
@@ -254,8 +256,10 @@ impl Setup {
     fn trace(&self, ground: &Ground, id: &str) -> Trace {
         match &self.parent {
             Some(parent) => parent.trace.of_subagent(id),
-            None if self.options.trace.unwrap_or(ground.journal.log().is_some()) => Trace::new(&ground.agent_dir, id),
-            None => Trace::default(),
+            None if self.options.trace.unwrap_or(ground.journal.log().is_some()) => {
+                Trace::new(Some(&ground.agent_dir), id, self.events.clone())
+            }
+            None => Trace::new(None, id, self.events.clone()),
         }
     }
 

@@ -54,6 +54,9 @@ pub struct SessionOptions {
     pub delegation: Option<bool>,
     /// The most requests in one run. Default: 200.
     pub max_turns: Option<NonZeroU64>,
+    /// `false` ignores the requests and answers saved in the session, and asks afresh; `deferred` then means no.
+    /// Use it for a session file that you don't trust. Default: `true`.
+    pub deferred_approvals: Option<bool>,
     /// Keeps reads to the workspace. Default: `true`.
     pub workspace: Option<bool>,
     pub sandbox: Option<SandboxOptions>,

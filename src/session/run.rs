@@ -113,6 +113,7 @@ impl Claim {
             let mut status = session.status.lock();
             (status.outcome, status.error, status.usage) = (None, None, Usage::default());
         }
+        session.trace.tell(Fact::RunStart);
         let mut run = Run { session: &session, cancel: &self.cancel, output: None, result: Mutex::default() };
         let ran = AssertUnwindSafe(run.go(input, options)).catch_unwind().await;
         let ran = ran.unwrap_or_else(|_| Err(bug("a run panicked")));
@@ -185,7 +186,8 @@ impl Run<'_> {
         session.admit(prompt.weight() + skills.as_ref().map_or(0, String::len) as u64).await?;
         let checkpoint = session.checkpoint(true).await?;
         self.check_not_aborted()?;
-        for open in session.journal.read(|history| history.open_calls().clone()) {
+        session.cancel_waiting_approvals();
+        for open in session.open_calls() {
             self.add(open.abandoned().answering(&open.call)).await?;
         }
         checkpoint.into_iter().for_each(|record| session.journal.stage(record));
@@ -256,7 +258,7 @@ impl Conversation for Run<'_> {
         let session = self.session;
         // What listeners do about the last step, such as aborting or steering, takes effect before the next.
         self.cancel.run_until_cancelled(session.events.caught_up()).await;
-        let calls: Vec<_> = session.journal.read(|history| history.open_calls().iter().cloned().collect());
+        let calls = session.open_calls();
         if !calls.is_empty() {
             return Ok(Step::Tools(calls));
         }
@@ -315,6 +317,7 @@ impl Conversation for Run<'_> {
             permissions: self.session.permissions.clone(),
             events: self.session.events.clone(),
             cancel: self.cancel.clone(),
+            consent: self.session.consent(&call.id),
         }
     }
 }

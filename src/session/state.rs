@@ -56,7 +56,7 @@ impl Session {
             error: status.error.clone(),
             has_pending_save: self.journal.has_pending_save(),
             permission_preset: self.permissions.preset(),
-            pending_approvals: self.permissions.approvals.pending(),
+            pending_approvals: [self.waiting_approvals(), self.permissions.approvals.pending()].concat(),
             title,
             queue: status.queue.clone(),
             can_resume: unfinished && status.claimed.is_none(),

@@ -3,13 +3,18 @@
 //! It holds no conversation text. Providers and tools quote that in their errors, so it has no messages.
 //! Lines gather in memory, and are written when a run ends or a second after they came, whichever is first. The
 //! file is open only for that write, and a write that fails loses its lines and nothing else.
+//!
+//! While the host observes the session, each entry also goes up among its events, whether or not there is a file.
 
 use std::{
     fs::File,
     io::{self, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -26,11 +31,17 @@ use crate::{
 
 const WRITE_AFTER: Duration = Duration::from_secs(1);
 
-/// Where one session's facts go. The default drops them.
-#[derive(Clone, Default)]
+/// Where one session's facts go.
+#[derive(Clone)]
 pub struct Trace {
     log: Option<Arc<Log>>,
+    tap: Arc<Tap>,
     subagent: Option<Arc<str>>,
+}
+
+struct Tap {
+    events: Events,
+    is_open: AtomicBool,
 }
 
 struct Log {
@@ -53,9 +64,19 @@ fn path_of(agent_dir: &Path, session_id: &str) -> Option<PathBuf> {
 }
 
 impl Trace {
-    pub fn new(agent_dir: &Path, session_id: &str) -> Self {
+    /// With no `agent_dir` it writes no file.
+    pub fn new(agent_dir: Option<&Path>, session_id: &str, events: Events) -> Self {
         let log = |path| Arc::new(Log { path, waiting: Mutex::default(), writing: tokio::sync::Mutex::default() });
-        Self { log: path_of(agent_dir, session_id).map(log), subagent: None }
+        let tap = Arc::new(Tap { events, is_open: AtomicBool::new(false) });
+        Self { log: agent_dir.and_then(|folder| path_of(folder, session_id)).map(log), tap, subagent: None }
+    }
+
+    pub fn set_observed(&self, observed: bool) {
+        self.tap.is_open.store(observed, Ordering::Relaxed);
+    }
+
+    fn is_observed(&self) -> bool {
+        self.tap.is_open.load(Ordering::Relaxed)
     }
 
     /// Removes a session's trace from `agent_dir`, and from the agent folder that its `file` lay in.
@@ -70,13 +91,25 @@ impl Trace {
 
     /// The same file, with each line marked as the sub-agent's.
     pub fn of_subagent(&self, id: &str) -> Self {
-        Self { log: self.log.clone(), subagent: Some(id.into()) }
+        Self { subagent: Some(id.into()), ..self.clone() }
+    }
+
+    /// Tells observers, but not the file.
+    pub fn tell<'a>(&'a self, fact: Fact<'a>) -> TraceEntry<'a> {
+        let entry = TraceEntry { time: now(), subagent: self.subagent.as_deref(), fact };
+        if self.is_observed()
+            && let Ok(entry) = &serde_json::to_value(&entry)
+        {
+            self.tap.events.emit(RunEvent::Trace { entry }.into());
+        }
+        entry
     }
 
     pub fn note(&self, fact: Fact<'_>) {
+        let entry = self.tell(fact);
         let Some(log) = &self.log else { return };
         let mut waiting = log.waiting.lock();
-        json::write(&mut waiting.lines, &TraceEntry { time: now(), subagent: self.subagent.as_deref(), fact });
+        json::write(&mut waiting.lines, &entry);
         waiting.lines.push(b'\n');
         if !std::mem::replace(&mut waiting.has_timer, true) {
             let log = Arc::downgrade(log);
@@ -98,10 +131,7 @@ impl Trace {
 
     /// `events`, with the facts among them noted as they pass.
     pub fn watch(&self, events: Events) -> Events {
-        match self.log {
-            Some(_) => Arc::new(Watched { trace: self.clone(), events, running: Mutex::default() }),
-            None => events,
-        }
+        Arc::new(Watched { trace: self.clone(), events, running: Mutex::default() })
     }
 }
 
@@ -174,12 +204,15 @@ fn size(block: &Block) -> usize {
 #[async_trait]
 impl Sink for Watched {
     fn emit(&self, event: Event<'_>) {
-        if let Event::Run(event) = &event
-            && let Some(fact) = self.fact(event)
-        {
+        let fact = match &event {
+            Event::Run(event) if self.trace.log.is_some() || self.trace.is_observed() => self.fact(event),
+            _ => None,
+        };
+        // The event goes first, so that an observer who also listens has the text that the fact is about.
+        self.events.emit(event);
+        if let Some(fact) = fact {
             self.trace.note(fact);
         }
-        self.events.emit(event);
     }
 
     fn delta(&self, index: usize, text: &str) {

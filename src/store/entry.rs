@@ -3,9 +3,15 @@
 use std::{path::PathBuf, sync::Arc};
 
 use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde_json::{Map, Value};
 
 use super::header::{ModelSelection, Summary, Time};
-use crate::{event::Compaction, json, message::Message, preset::Preset};
+use crate::{
+    event::{ApprovalRequest, Compaction, Decision},
+    json,
+    message::Message,
+    preset::Preset,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
@@ -43,6 +49,18 @@ pub enum Record {
     /// These calls may have had their effect, and so must never run again.
     ToolsStarted {
         tool_call_ids: Vec<String>,
+    },
+    /// The call that it names stopped to ask before it had any effect, and so may start again.
+    ApprovalPending {
+        request: Arc<ApprovalRequest>,
+        /// What a hook put in place of the model's arguments.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        changed_arguments: Option<Map<String, Value>>,
+    },
+    /// Counts until the call starts again.
+    ApprovalAnswered {
+        request_id: String,
+        decision: Decision,
     },
     /// A prompt starts here. `folder` holds what it did to files, under `id`; it has none if checkpoints were off.
     Checkpoint {

@@ -7,9 +7,11 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
+use serde_json::{Map, Value};
+
 use super::{Entry, Header, Record, SessionInfo, Situation, TitleSource};
 use crate::{
-    event::{Compaction, ToolOutput},
+    event::{ApprovalRequest, Compaction, Decision, ToolOutput},
     message::{Block, Message, ToolCall, UserContent, UserMessage},
 };
 
@@ -48,6 +50,22 @@ pub struct Slot {
 pub struct OpenCall {
     pub call: Arc<ToolCall>,
     pub started: bool,
+    pub deferral: Option<Deferral>,
+}
+
+/// The request for approval at which a call stopped.
+#[derive(Clone)]
+pub struct Deferral {
+    pub request: Arc<ApprovalRequest>,
+    pub changed_arguments: Option<Map<String, Value>>,
+    pub decision: Option<Decision>,
+}
+
+impl OpenCall {
+    /// Its request, until that is answered.
+    pub fn waits_for(&self) -> Option<&ApprovalRequest> {
+        self.deferral.as_ref().filter(|deferral| deferral.decision.is_none()).map(|deferral| &*deferral.request)
+    }
 }
 
 #[derive(Clone)]
@@ -119,8 +137,20 @@ impl History {
             Entry::Record(Record::ToolsStarted { tool_call_ids }) => {
                 for id in tool_call_ids {
                     if let Some(open) = self.open_calls.iter_mut().find(|open| open.call.id == id) {
-                        open.started = true;
+                        (open.started, open.deferral) = (true, None);
                     }
+                }
+            }
+            Entry::Record(Record::ApprovalPending { request, changed_arguments }) => {
+                if let Some(open) = self.open_calls.iter_mut().find(|open| open.call.id == request.tool_call_id) {
+                    open.started = false;
+                    open.deferral = Some(Deferral { request, changed_arguments, decision: None });
+                }
+            }
+            Entry::Record(Record::ApprovalAnswered { request_id, decision }) => {
+                let mut deferrals = self.open_calls.iter_mut().filter_map(|open| open.deferral.as_mut());
+                if let Some(deferral) = deferrals.find(|deferral| deferral.request.request_id == request_id) {
+                    deferral.decision.get_or_insert(decision);
                 }
             }
             Entry::Record(Record::Checkpoint { id, .. }) => {
@@ -195,7 +225,7 @@ impl History {
                 if let Some(notes) = self.notes.take() {
                     self.push(notes, false);
                 }
-                let open = |call: &ToolCall| OpenCall { call: Arc::new(call.clone()), started: false };
+                let open = |call: &ToolCall| OpenCall { call: Arc::new(call.clone()), started: false, deferral: None };
                 self.open_calls = reply.tool_calls().map(open).collect();
                 self.push(message.clone(), false);
             }

@@ -25,7 +25,7 @@ pub use self::{
     entry::{Entry, Record, Situation, TitleSource},
     fork::fork,
     header::{Header, ModelSelection, SessionInfo, is_session_id, title_of},
-    history::{History, OpenCall, Slot, View},
+    history::{Deferral, History, OpenCall, Slot, View},
     journal::Journal,
     jsonl::{JsonlLog, JsonlStore},
     reader::{corrupt, header as read_header},

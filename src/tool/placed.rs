@@ -91,8 +91,14 @@ impl PlacedTool {
         permissions: Arc<Permissions>,
         cancel: CancellationToken,
     ) -> Result<ToolOutput> {
-        let call =
-            Call { id: String::new(), tool: self.spec.name.clone(), permissions, events: Arc::new(Silent), cancel };
+        let call = Call {
+            id: String::new(),
+            tool: self.spec.name.clone(),
+            permissions,
+            events: Arc::new(Silent),
+            cancel,
+            consent: <_>::default(),
+        };
         let output = self.execute(arguments, &call).await;
         // The error says it all, and no run will collect these.
         call.permissions.take_denied();

@@ -226,7 +226,8 @@ mod tests {
         let permissions =
             Permissions::new(policy, Preset::WorkspaceWrite, Approvals::new("s".into(), Arc::new(Silent)));
         let (id, tool) = ("1".into(), "bash".into());
-        Call { id, tool, permissions: Arc::new(permissions), events: Arc::new(Silent), cancel: Default::default() }
+        let (cancel, consent) = Default::default();
+        Call { id, tool, permissions: Arc::new(permissions), events: Arc::new(Silent), cancel, consent }
     }
 
     fn arguments(command: &str) -> Arguments {

@@ -95,6 +95,8 @@ impl Job {
         let reason = match policy.write_access(preset, &target) {
             Access::Refused(why) => return Err(refuse(&self.call, &target, why)),
             Access::Ask(why) => reason(&self.call, &target, why),
+            // The approval was for the file as it was then, also if the preset has been raised since.
+            Access::Allowed if self.call.consent.answered().is_some() => String::new(),
             Access::Allowed => {
                 let (entry, after) = self.prepare(&target, change)?;
                 return self.commit(&target, entry, after.as_deref()).map(Step::Done);

@@ -1,0 +1,60 @@
+// Hands a session's trace, as it is made, to those who measure it. Rust sends it only while there is one.
+
+import { expectFunction, expectObject } from "./boundary";
+import type { Conversation } from "./generated/addon";
+import type { TraceEntry } from "./generated/wire";
+
+/** Watches a session without its text, for metrics and spans. `loop-sdk/otel` is one. */
+export interface SessionObserver {
+  /** Gets each entry of the trace, sub-agents' included. What it throws goes to `state.listenerErrors`. */
+  onTrace(entry: TraceEntry): void;
+  /** Wraps the `execute` of the host's tools, to give it an async context. It must call `run` once, and return that. */
+  aroundTool?<T>(toolCallId: string, run: () => T): T;
+}
+
+export interface TraceFrame {
+  type: "trace";
+  entry: TraceEntry;
+}
+
+export class Observers {
+  #entries: { observer: SessionObserver }[] = [];
+
+  constructor(
+    private readonly conversation: Conversation,
+    private readonly report: (failure: unknown) => void,
+  ) {}
+
+  add(observer: SessionObserver): () => void {
+    expectFunction("observer.onTrace", expectObject("observer", observer).onTrace);
+    if (observer.aroundTool !== undefined) expectFunction("observer.aroundTool", observer.aroundTool);
+    const entry = { observer };
+    this.#set([...this.#entries, entry]);
+    return () => this.#set(this.#entries.filter((other) => other !== entry));
+  }
+
+  tell(entry: TraceEntry): void {
+    for (const { observer } of this.#entries) {
+      try {
+        const returned: unknown = observer.onTrace(entry);
+        if (returned instanceof Promise) returned.catch(this.report);
+      } catch (failure) {
+        this.report(failure);
+      }
+    }
+  }
+
+  around<T>(toolCallId: string, run: () => T): T {
+    let outer = run;
+    for (const { observer } of this.#entries) {
+      const inner = outer;
+      outer = (): T => (observer.aroundTool ? observer.aroundTool(toolCallId, inner) : inner());
+    }
+    return outer();
+  }
+
+  #set(entries: { observer: SessionObserver }[]): void {
+    this.#entries = entries;
+    this.conversation.setObserved(entries.length > 0);
+  }
+}

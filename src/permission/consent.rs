@@ -1,0 +1,83 @@
+//! An approval that outlives its run.
+//!
+//! A tool asks before it has any effect, so a call whose request is deferred can be dropped where it stands, and
+//! later be run again from its start. The second time it works out its operation afresh, and the saved answer counts
+//! only if that is the very operation that was asked about. The record that starts the call uses the answer up.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::{Map, Value};
+
+use crate::{
+    event::{ApprovalRequest, Decision, Operation},
+    store::{Deferral, Journal, Record},
+};
+
+/// What one tool call knows of deferral. With the default, its request can't be deferred.
+#[derive(Clone, Default)]
+pub struct Consent(Option<Arc<Kept>>);
+
+struct Kept {
+    journal: Arc<Journal>,
+    earlier: Option<Deferral>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    changed_arguments: Option<Map<String, Value>>,
+    deferred: bool,
+}
+
+impl Consent {
+    /// For one of the open calls of `journal`. Make it before the call is recorded as started.
+    pub fn new(journal: &Arc<Journal>, call_id: &str) -> Self {
+        let earlier =
+            journal.read(|history| history.open_calls().iter().find(|open| open.call.id == call_id)?.deferral.clone());
+        Self(Some(Arc::new(Kept { journal: journal.clone(), earlier, state: Mutex::default() })))
+    }
+
+    fn earlier(&self) -> Option<&Deferral> {
+        self.0.as_ref()?.earlier.as_ref()
+    }
+
+    /// The request of an earlier run, with the answer that it got.
+    pub fn answered(&self) -> Option<(&ApprovalRequest, Decision)> {
+        let earlier = self.earlier()?;
+        Some((&earlier.request, earlier.decision?))
+    }
+
+    /// Notes what a hook made of the model's arguments. False if that is not what an earlier run asked about.
+    pub fn settle_arguments(&self, changed: Option<&Map<String, Value>>) -> bool {
+        if let Some(kept) = &self.0 {
+            kept.state.lock().changed_arguments = changed.cloned();
+        }
+        self.earlier().is_none_or(|earlier| earlier.changed_arguments.as_ref() == changed)
+    }
+
+    /// Stages `request` in the journal. False if this call can't wait.
+    pub(super) fn defer(&self, request: &ApprovalRequest) -> bool {
+        let Some(kept) = &self.0 else { return false };
+        let mut state = kept.state.lock();
+        state.deferred = true;
+        let changed_arguments = state.changed_arguments.take();
+        kept.journal.stage(Record::ApprovalPending { request: Arc::new(request.clone()), changed_arguments });
+        true
+    }
+
+    pub fn is_deferred(&self) -> bool {
+        self.0.as_ref().is_some_and(|kept| kept.state.lock().deferred)
+    }
+}
+
+/// Whether to approve one is to approve the other. A diff is left out: it depends on how long it took to make.
+pub(super) fn is_same(one: &Operation, other: &Operation) -> bool {
+    match (one, other) {
+        (
+            Operation::FileWrite { target, before_digest, after_digest, .. },
+            Operation::FileWrite { target: now, before_digest: before, after_digest: after, .. },
+        ) => (target, before_digest, after_digest) == (now, before, after),
+        _ => one == other,
+    }
+}

@@ -1,0 +1,89 @@
+//! The requests for approval that wait in the journal, and their answers.
+
+use super::Session;
+use crate::{
+    error::Result,
+    event::{ApprovalOutcome, ApprovalRequest, ApprovalResult, Decision, RunEvent},
+    permission::{self, Consent},
+    store::{OpenCall, Record},
+};
+
+/// What became of an answer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Taken {
+    /// No such request is open.
+    No,
+    Yes,
+    /// It is staged in the journal, and `flush` saves it.
+    Staged,
+}
+
+impl Session {
+    /// A sub-agent's conversation ends with its run, so it has nowhere to wait.
+    fn may_defer(&self) -> bool {
+        self.parent.is_none() && self.options.deferred_approvals != Some(false)
+    }
+
+    pub(super) fn consent(&self, call_id: &str) -> Consent {
+        if self.may_defer() { Consent::new(&self.journal, call_id) } else { Consent::default() }
+    }
+
+    pub(super) fn open_calls(&self) -> Vec<OpenCall> {
+        let heeded =
+            |open: &OpenCall| OpenCall { deferral: open.deferral.clone().filter(|_| self.may_defer()), ..open.clone() };
+        self.journal.read(|history| history.open_calls().iter().map(heeded).collect())
+    }
+
+    /// The deferred requests that have no answer yet.
+    pub(super) fn waiting_approvals(&self) -> Vec<ApprovalRequest> {
+        self.open_calls().iter().filter_map(|open| open.waits_for().cloned()).collect()
+    }
+
+    /// Tells listeners that a new prompt takes the place of the waiting requests.
+    pub(super) fn cancel_waiting_approvals(&self) {
+        for request in self.waiting_approvals() {
+            self.resolved(request, ApprovalOutcome::Cancelled);
+        }
+    }
+
+    pub fn respond_to_approval(&self, session_id: &str, request_id: &str, decision: Decision) -> Result<Taken> {
+        if self.permissions.approvals.respond(session_id, request_id, decision)? {
+            return Ok(Taken::Yes);
+        }
+        let mut status = self.status.lock();
+        let waiting = self.waiting_approvals().into_iter().find(|request| request.request_id == request_id);
+        let Some(request) = waiting.filter(|_| !status.closed && session_id == &*self.id) else { return Ok(Taken::No) };
+        if decision == Decision::Deferred {
+            return Ok(Taken::Yes);
+        }
+        permission::check_decision(&request, decision)?;
+        self.journal.check_writer()?;
+        self.journal.stage(Record::ApprovalAnswered { request_id: request_id.into(), decision });
+        status.answers_staged += 1;
+        self.resolved(request, decision.into());
+        Ok(Taken::Staged)
+    }
+
+    /// Saves the answers that are staged, if there are any.
+    pub async fn save_answers(&self) -> Result<()> {
+        let staged = self.status.lock().answers_staged;
+        if !self.status.lock().has_unsaved_answer() {
+            return Ok(());
+        }
+        let saved = self.journal.save().await;
+        // After a failure it is the journal that knows what is left to save.
+        let mut status = self.status.lock();
+        status.answers_saved = status.answers_saved.max(staged);
+        saved
+    }
+
+    fn resolved(&self, request: ApprovalRequest, outcome: ApprovalOutcome) {
+        self.emit(RunEvent::ApprovalResolved { result: &ApprovalResult { request, outcome } });
+    }
+}
+
+impl super::Status {
+    pub(super) fn has_unsaved_answer(&self) -> bool {
+        self.answers_saved < self.answers_staged
+    }
+}
