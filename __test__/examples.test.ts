@@ -2,18 +2,15 @@
 
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { buildSync } from "esbuild";
 import { expect, test, vi } from "vitest";
-import { call, ROOT, scratch, startNode } from "./support/scratch";
+import { bundleExample } from "./support/example";
+import { call, scratch, startNode } from "./support/scratch";
 import { modelServer } from "./support/server";
 
-/** Starts an example in a new folder with `files`. The bundle lies inside the project, so that packages resolve. */
+/** Starts an example in a new folder with `files`. */
 function example(name, args, env, files) {
-  const outfile = join(ROOT, ".cache/examples", `${name}.cjs`);
-  const options = { bundle: true, platform: "node", target: "node20", packages: "external", tsconfigRaw: {} };
-  buildSync({ entryPoints: [join(ROOT, "examples", `${name}.ts`)], outfile, ...options });
   const cwd = scratch(files);
-  return { cwd, ...startNode([outfile, ...args], { cwd, env: { LOOP_DATA_DIR: scratch(), ...env } }) };
+  return { cwd, ...startNode([bundleExample(name), ...args], { cwd, env: { LOOP_DATA_DIR: scratch(), ...env } }) };
 }
 
 test("ask.ts streams an answer", async () => {

@@ -3,7 +3,7 @@
 import { copyFileSync, readdirSync, renameSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { join } from "node:path";
-import { SUBPATHS } from "./entries.mjs";
+import { SUBPATHS, WORKFLOWS } from "./entries.mjs";
 import { install, ROOT, sh } from "./shell.mjs";
 
 install();
@@ -19,7 +19,7 @@ if (!process.argv.includes("--js")) {
 
 const { bundle } = await import("./bundle.mjs");
 const subpaths = Object.fromEntries(SUBPATHS.map((name) => [name, `lib/${name}/index.ts`]));
-await bundle({ index: "lib/index.ts", cli: "lib/cli/main.ts", ...subpaths }, "dist");
+await bundle({ index: "lib/index.ts", cli: "lib/cli/main.ts", "temporal-workflows": WORKFLOWS, ...subpaths }, "dist");
 
 // ESM gets the CommonJS bundle through a wrapper, so that an app which uses both has one set of classes.
 for (const name of ["index", ...SUBPATHS]) {

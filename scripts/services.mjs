@@ -1,5 +1,5 @@
 // `npm run test:services`: starts real servers on loopback, runs __test__/services against the last build, and stops
-// them. Arguments go to vitest.
+// them. Arguments go to vitest; `--script <file>` runs that file in its place.
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
@@ -8,13 +8,14 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { betterSqlite3 } from "./services/better-sqlite3.mjs";
 import { postgres } from "./services/postgres.mjs";
+import { temporal } from "./services/temporal.mjs";
 import { ROOT, sh } from "./shell.mjs";
 
 /**
  * Each gets a folder of its own, and gives the variables by which tests find it. It starts servers with `launch`.
  * @type {((folder: string, signal: AbortSignal) => Promise<Record<string, string>>)[]}
  */
-const SERVICES = [betterSqlite3, postgres];
+const SERVICES = [betterSqlite3, postgres, temporal];
 
 if (!existsSync(join(ROOT, "dist", "index.js"))) sh(process.execPath, ["scripts/build.mjs"]);
 
@@ -34,7 +35,9 @@ try {
     mkdirSync(folder);
     Object.assign(env, await service(folder, over.signal));
   }
-  const args = ["node_modules/vitest/vitest.mjs", "run", "--mode", "services", ...process.argv.slice(2)];
+  const given = process.argv.slice(2);
+  const vitest = ["node_modules/vitest/vitest.mjs", "run", "--mode", "services"];
+  const args = given[0] === "--script" ? given.slice(1) : [...vitest, ...given];
   const [code] = await once(
     spawn(process.execPath, args, { cwd: ROOT, env, stdio: "inherit", signal: over.signal }),
     "exit",

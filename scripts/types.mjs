@@ -3,7 +3,7 @@
 import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { generateDtsBundle } from "dts-bundle-generator";
-import { SUBPATHS } from "./entries.mjs";
+import { SUBPATHS, WORKFLOWS } from "./entries.mjs";
 import { ROOT, sh } from "./shell.mjs";
 
 process.chdir(ROOT);
@@ -20,7 +20,7 @@ if (!process.argv.includes("--wire")) {
 
   rmSync("types", { recursive: true, force: true });
   const options = "--declaration --emitDeclarationOnly --stripInternal --strict --skipLibCheck --types node";
-  const output = "--module node16 --target es2022 --rootDir lib --outDir types";
-  sh("tsc", [...`${options} ${output}`.split(" "), ...SUBPATHS.map((name) => `lib/${name}/index.ts`)]);
+  const output = "--module node16 --target es2023 --rootDir lib --outDir types";
+  sh("tsc", [...`${options} ${output}`.split(" "), ...SUBPATHS.map((name) => `lib/${name}/index.ts`), WORKFLOWS]);
   sh("biome", ["format", "--write", "index.d.ts", "types"]);
 }

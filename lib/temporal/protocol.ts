@@ -1,0 +1,95 @@
+// What the client, the workflow and the activity say to each other. Workflow code loads this, so it imports only types.
+// Running workflows have these names and shapes in their history: add to them, and change none.
+
+import type { ApprovalDecision, ApprovalRequest, ErrorCode, PromptContent, RunResult } from "loop-sdk";
+
+export const CONVERSATION = "loopConversation";
+export const SCHEDULED_PROMPT = "loopScheduledPrompt";
+export const SEND = "send";
+export const ABORT = "abort";
+export const WAIT = "wait";
+export const RESPOND = "respond";
+export const PENDING_APPROVALS = "pendingApprovals";
+/** The type of the failure that turns a `wait` away for now. */
+export const CROWDED = "LoopCrowded";
+
+/** Temporal refuses a payload of 2 MiB. */
+export const MAX_PAYLOAD_BYTES = 1.5 * 2 ** 20;
+
+export interface Prompt {
+  id: string;
+  content: PromptContent;
+  skills?: string[];
+  /** A JSON Schema. */
+  output?: Record<string, unknown>;
+  /** The schedule that sent it. */
+  schedule?: string;
+}
+
+/** The answer to a request for approval. */
+export interface ApprovalAnswer {
+  requestId: string;
+  decision: Exclude<ApprovalDecision, "deferred">;
+}
+
+export interface Failure {
+  code: ErrorCode;
+  message: string;
+  status?: number;
+  retryable?: boolean;
+}
+
+/** How a prompt ended. With an `error`, `result` is what it had come to. */
+export interface Outcome {
+  result?: RunResult;
+  error?: Failure;
+}
+
+/** One go at a prompt: up to its end, or to a request for approval. */
+export interface Turn {
+  sessionKey: string;
+  prompt: Prompt;
+  answers: ApprovalAnswer[];
+}
+
+export type TurnOutcome = Outcome & { approvals?: ApprovalRequest[] };
+
+export interface Activities {
+  loopPrompt(turn: Turn): Promise<TurnOutcome>;
+}
+
+/** All that one run of the workflow hands to the next. */
+export interface Conversation {
+  sessionKey: string;
+  heartbeatTimeoutMs: number;
+  /** The first is in hand. */
+  queue?: Prompt[];
+  /** What the first prompt waits for. */
+  approvals?: ApprovalRequest[];
+  answers?: ApprovalAnswer[];
+  /** By prompt id, newest first. */
+  outcomes?: [string, Outcome][];
+}
+
+export interface ScheduledPrompt {
+  workflowId: string;
+  conversation: Conversation;
+  prompt: Omit<Prompt, "id">;
+}
+
+/** `again`: the workflow continues as new, so ask its next run. */
+export type Waited = Outcome | "again" | "unknown";
+
+export function bytesOf(value: unknown): number {
+  return new TextEncoder().encode(JSON.stringify(value)).length;
+}
+
+/** As many of the first `items` as take at most `bytes`. */
+export function fitting<T>(items: T[], bytes: number): T[] {
+  let total = 0;
+  const over = items.findIndex((item) => {
+    total += bytesOf(item);
+    return total > bytes;
+  });
+  return over < 0 ? items : items.slice(0, over);
+}

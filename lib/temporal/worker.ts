@@ -1,0 +1,127 @@
+// The activity: opens the session, gives one prompt a go, and closes it. It may be tried any number of times, since the
+// prompt's id, the record of started calls and the store's fence make a second try go on from the first.
+
+import type { Context } from "@temporalio/activity";
+import {
+  type AgentSession,
+  type AgentSessionOptions,
+  createAgentSession,
+  type ErrorCode,
+  LoopError,
+  ProviderError,
+  type SessionStore,
+} from "loop-sdk";
+import { check, checkOptions } from "../check";
+import { type Activities, bytesOf, fitting, MAX_PAYLOAD_BYTES, type Turn, type TurnOutcome } from "./protocol";
+
+const HEARTBEAT_MS = 1_000;
+const MAX_MESSAGE_LENGTH = 4_000;
+/** Failures of the store, and not of the prompt. */
+const STORE_FAILURES: ErrorCode[] = ["SESSION_LOCKED", "SAVE_FAILED"];
+
+/** The options of `loopWorker`. */
+export interface LoopWorkerOptions {
+  /** Where every worker keeps the sessions, such as `postgresStore(pool)`. */
+  storage: SessionStore;
+  /** The options of a key's session. Its `cwd` must be the same real path on every worker that can get the key. */
+  session(sessionKey: string): WorkerSessionOptions | Promise<WorkerSessionOptions>;
+  /** Gets each session once it is open: to subscribe, to instrument, or to answer some approvals on the spot. */
+  onSession?(session: AgentSession, sessionKey: string): unknown;
+}
+
+/** The options of a session, less those that the worker sets. */
+export type WorkerSessionOptions = Omit<AgentSessionOptions, "storage" | "sessionKey" | "sessionManager"> & {
+  cwd: string;
+};
+
+/** Spread it into the options of Temporal's `Worker.create`. */
+export interface LoopWorker {
+  workflowsPath: string;
+  activities: Activities;
+  /** An abort reaches a worker in the answer to a heartbeat. */
+  maxHeartbeatThrottleInterval: number;
+}
+
+/** What a Temporal worker needs to run prompts. */
+export function loopWorker(options: LoopWorkerOptions): LoopWorker {
+  checkOptions(options, ["storage", "session", "onSession"]);
+  check(typeof options.storage?.acquire === "function", "storage: it must be a SessionStore that all workers share");
+  check(typeof options.session === "function", "session: it must be a function");
+  check(["function", "undefined"].includes(typeof options.onSession), "onSession: it must be a function");
+  // Loaded here, so that a host which only sends prompts needs none of the worker's packages.
+  const activity: { Context: typeof Context } = require("@temporalio/activity");
+  return {
+    workflowsPath: require.resolve("loop-sdk/temporal/workflows"),
+    activities: { loopPrompt: (turn) => attempt(options, turn, activity.Context.current()) },
+    maxHeartbeatThrottleInterval: HEARTBEAT_MS,
+  };
+}
+
+/** What it throws has Temporal try again. What is the prompt's own failure, it returns. */
+async function attempt(options: LoopWorkerOptions, turn: Turn, context: Context): Promise<TurnOutcome> {
+  const every = Math.min(HEARTBEAT_MS, (context.info.heartbeatTimeoutMs || Number.POSITIVE_INFINITY) / 4);
+  const beating = setInterval(() => context.heartbeat(), every);
+  let session: AgentSession | undefined;
+  try {
+    const { sessionKey } = turn;
+    const settings = await options.session(sessionKey);
+    check(typeof settings?.cwd === "string", "session options: give a cwd, which with the key names the session");
+    ({ session } = await createAgentSession({ ...settings, storage: options.storage, sessionKey }));
+    session.registerApprovalHandler((request) => (bytesOf(request) < MAX_PAYLOAD_BYTES ? "deferred" : "rejected"));
+    await options.onSession?.(session, sessionKey);
+    return withinLimit(await run(session, turn, context));
+  } catch (error) {
+    if (!(error instanceof LoopError) || STORE_FAILURES.includes(error.code)) throw error;
+    // While it opens, the host's code is the store. An abort that nobody asked for is a handover.
+    if (!session && ["HOST_ERROR", "IO_ERROR"].includes(error.code)) throw error;
+    if (error.code === "ABORTED" && context.cancellationSignal.aborted && !isAbort(context)) throw error;
+    const { status, retryable } = error instanceof ProviderError ? error : {};
+    const message = error.message.slice(0, MAX_MESSAGE_LENGTH);
+    return withinLimit({ error: { code: error.code, message, status, retryable }, result: error.result });
+  } finally {
+    // If a save failed, the run has said so, and the next try goes on from what the store has.
+    await session?.close({ discard: true }).catch(() => {});
+    clearInterval(beating);
+  }
+}
+
+async function run(session: AgentSession, { prompt, answers }: Turn, context: Context): Promise<TurnOutcome> {
+  const { cancellationSignal: cancelled } = context;
+  if (cancelled.aborted) throw new LoopError("ABORTED", "The prompt was aborted.");
+  cancelled.addEventListener("abort", () => isAbort(context) && void session.abort());
+  // A worker that shuts down, or was given up on, lets go where nothing is half done.
+  session.subscribe((event) => {
+    const hasResult = cancelled.aborted && event.type === "message_end" && event.message.role === "toolResult";
+    if (hasResult && isBetweenBatches(session)) void session.abort();
+  });
+  for (const answer of answers) session.respondToApproval({ ...answer, sessionId: session.sessionId });
+  const { id, content, skills, output } = prompt;
+  try {
+    return { result: await session.prompt(content, { id, skills, output }) };
+  } catch (error) {
+    if (!(error instanceof LoopError && error.code === "APPROVAL_PENDING")) throw error;
+    // Those that don't fit are reported after the next go.
+    const approvals = fitting(session.state.pendingApprovals, MAX_PAYLOAD_BYTES);
+    check(approvals.length > 0 || session.state.pendingApprovals.length === 0, "request: it is too large to defer");
+    return { approvals };
+  }
+}
+
+/** Whether a client asked for the cancellation. */
+function isAbort(context: Context): boolean {
+  return context.cancellationDetails?.cancelRequested === true;
+}
+
+function isBetweenBatches(session: AgentSession): boolean {
+  const { messages } = session.state;
+  const at = messages.findLastIndex(({ role }) => role === "assistant");
+  const reply = messages[at];
+  const calls = reply?.role === "assistant" ? reply.content.filter(({ type }) => type === "toolCall") : [];
+  return calls.length < messages.length - at;
+}
+
+function withinLimit(outcome: TurnOutcome): TurnOutcome {
+  if (!outcome.result || bytesOf(outcome) <= MAX_PAYLOAD_BYTES) return outcome;
+  const message = "The answer is too large to pass through Temporal. Read it from the session store.";
+  return { error: outcome.error ?? { code: "INVALID_OUTPUT", message } };
+}

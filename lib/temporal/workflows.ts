@@ -1,0 +1,226 @@
+// The workflows, which Temporal bundles into its sandbox: nothing here may load Node's modules or the addon.
+//
+// A conversation's workflow is its queue and no more. It gives one prompt at a time to an activity, and between goes it
+// waits for answers to requests for approval. What was said lives in the session store.
+
+import {
+  ActivityCancellationType,
+  ApplicationFailure,
+  allHandlersFinished,
+  CancellationScope,
+  condition,
+  continueAsNew,
+  defineQuery,
+  defineSignal,
+  defineUpdate,
+  getExternalWorkflowHandle,
+  isCancellation,
+  ParentClosePolicy,
+  proxyActivities,
+  rootCause,
+  setHandler,
+  sleep,
+  startChild,
+  workflowInfo,
+} from "@temporalio/workflow";
+import type { ApprovalRequest } from "loop-sdk";
+import {
+  ABORT,
+  type Activities,
+  type ApprovalAnswer,
+  bytesOf,
+  CONVERSATION,
+  type Conversation,
+  CROWDED,
+  fitting,
+  MAX_PAYLOAD_BYTES,
+  type Outcome,
+  PENDING_APPROVALS,
+  type Prompt,
+  RESPOND,
+  type ScheduledPrompt,
+  SEND,
+  type TurnOutcome,
+  WAIT,
+  type Waited,
+} from "./protocol";
+
+const TURNS_PER_RUN = 50;
+const IDLE_MS = 10 * 60_000;
+const MOST_QUEUED = 1_000;
+/** Temporal lets ten updates be in flight, and an answer to a request for approval must always get in. */
+const MOST_WAITING = 8;
+const OUTCOMES_KEPT = 100;
+const OUTCOME_BYTES_KEPT = 256 << 10;
+
+const ABORTED: Outcome = { error: { code: "ABORTED", message: "The prompt was aborted." } };
+const FULL: Outcome = {
+  error: { code: "SESSION_BUSY", message: `The queue is at its limit of ${MOST_QUEUED}. Wait for it to shorten.` },
+};
+const PENDING: Outcome = {
+  error: {
+    code: "APPROVAL_PENDING",
+    message: "A tool call waits for approval. Answer pendingApprovals() with respondToApproval(), then call result().",
+  },
+};
+
+class Queue {
+  readonly prompts: Prompt[];
+  approvals: ApprovalRequest[];
+  leaving = false;
+  #answers: ApprovalAnswer[];
+  /** Oldest first. */
+  readonly #outcomes: Map<string, Outcome>;
+  #running: CancellationScope | undefined;
+  #waiting = 0;
+
+  constructor(private readonly start: Conversation) {
+    this.prompts = start.queue ?? [];
+    this.approvals = start.approvals ?? [];
+    this.#answers = start.answers ?? [];
+    this.#outcomes = new Map([...(start.outcomes ?? [])].reverse());
+  }
+
+  get isReady(): boolean {
+    return this.prompts.length > 0 && this.approvals.length === 0;
+  }
+
+  send(prompt: Prompt): void {
+    const earlier = this.#outcomes.get(prompt.id);
+    if (earlier && !earlier.error) return;
+    // A schedule that is held up, as by an approval, must not pile up prompts.
+    const isRepeat = ({ id, schedule }: Prompt): boolean =>
+      id === prompt.id || (schedule !== undefined && schedule === prompt.schedule);
+    if (this.prompts.some(isRepeat)) return;
+    this.#outcomes.delete(prompt.id);
+    if (this.prompts.length < MOST_QUEUED) this.prompts.push(prompt);
+    else this.#outcomes.set(prompt.id, FULL);
+  }
+
+  abort(id?: string): void {
+    const at = id ? this.prompts.findIndex((prompt) => prompt.id === id) : 0;
+    if (at === 0 && this.#running) this.#running.cancel();
+    else if (at >= 0) this.#end(at, ABORTED);
+  }
+
+  checkRoom(id: string): void {
+    if (this.#waiting >= MOST_WAITING && !this.#known(id)) throw ApplicationFailure.create({ type: CROWDED });
+  }
+
+  async wait(id: string): Promise<Waited> {
+    this.#waiting++;
+    await condition(() => this.leaving || this.#known(id) !== undefined);
+    this.#waiting--;
+    return this.#known(id) ?? "again";
+  }
+
+  /** Gives why the answer is invalid, or else whether the request was open. */
+  respond(answer: ApprovalAnswer): boolean | string {
+    const request = this.approvals.find(({ requestId }) => requestId === answer.requestId);
+    if (!request) return false;
+    if (answer.decision === "allowed-session" && !request.operation.kind.endsWith("-tool")) {
+      return "allowed-session is only for MCP and host tools. Answer allowed-once.";
+    }
+    this.approvals = this.approvals.filter((other) => other !== request);
+    this.#answers.push(answer);
+    return true;
+  }
+
+  /** Gives the first prompt one go. */
+  async turn(): Promise<void> {
+    const { sessionKey, heartbeatTimeoutMs } = this.start;
+    const { loopPrompt } = proxyActivities<Activities>({
+      // The heartbeat tells a dead worker from a long task.
+      startToCloseTimeout: "30 days",
+      heartbeatTimeout: heartbeatTimeoutMs,
+      cancellationType: ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+      retry: { initialInterval: 250, maximumInterval: Math.max(250, heartbeatTimeoutMs / 4) },
+    });
+    const scope = new CancellationScope();
+    this.#running = scope;
+    const turn = { sessionKey, prompt: this.prompts[0] as Prompt, answers: this.#answers };
+    const { approvals, ...outcome } = await scope
+      .run(() => loopPrompt(turn))
+      .catch((error: unknown): TurnOutcome => {
+        if (CancellationScope.current().consideredCancelled) throw error;
+        if (scope.consideredCancelled) return ABORTED;
+        return { error: { code: "HOST_ERROR", message: rootCause(error) ?? "The worker failed." } };
+      });
+    this.#running = undefined;
+    if (!approvals) this.#end(0, outcome);
+    else if (scope.consideredCancelled) this.#end(0, ABORTED);
+    else [this.approvals, this.#answers] = [approvals, []];
+  }
+
+  /** What the next run starts from; `undefined` while that is more than Temporal takes. */
+  handover(): Conversation | undefined {
+    const outcomes = fitting([...this.#outcomes].reverse().slice(0, OUTCOMES_KEPT), OUTCOME_BYTES_KEPT);
+    const next = { ...this.start, queue: this.prompts, approvals: this.approvals, answers: this.#answers, outcomes };
+    return bytesOf(next) <= MAX_PAYLOAD_BYTES ? next : undefined;
+  }
+
+  #known(id: string): Waited | undefined {
+    const at = this.prompts.findIndex((prompt) => prompt.id === id);
+    if (at < 0) return this.#outcomes.get(id) ?? "unknown";
+    return at === 0 && this.approvals.length > 0 ? PENDING : undefined;
+  }
+
+  #end(at: number, outcome: Outcome): void {
+    for (const { id } of this.prompts.splice(at, 1)) this.#outcomes.set(id, outcome);
+    if (at === 0) [this.approvals, this.#answers] = [[], []];
+  }
+}
+
+/** Runs the prompts of one session key in order. It ends when it has had nothing to do for ten minutes. */
+export async function loopConversation(start: Conversation): Promise<void> {
+  const queue = new Queue(start);
+  setHandler(defineSignal<[Prompt]>(SEND), (prompt) => queue.send(prompt));
+  setHandler(defineSignal<[string?]>(ABORT), (id) => queue.abort(id));
+  setHandler(defineQuery<ApprovalRequest[]>(PENDING_APPROVALS), () => queue.approvals);
+  setHandler(defineUpdate<boolean | string, [ApprovalAnswer]>(RESPOND), (answer) => queue.respond(answer));
+  setHandler(defineUpdate<Waited, [string]>(WAIT), (id) => queue.wait(id), { validator: (id) => queue.checkRoom(id) });
+
+  for (let turns = 0; ; ) {
+    if ((turns >= TURNS_PER_RUN || workflowInfo().continueAsNewSuggested) && queue.handover()) {
+      queue.leaving = true;
+      await condition(allHandlersFinished);
+      // More may have come meanwhile.
+      const next = queue.handover();
+      if (next) await continueAsNew<typeof loopConversation>(next);
+      queue.leaving = false;
+    }
+    if (queue.isReady) {
+      await queue.turn();
+      turns++;
+    } else if (queue.prompts.length > 0) {
+      const { historyLength } = workflowInfo();
+      const hasGrown = (): boolean =>
+        workflowInfo().continueAsNewSuggested && workflowInfo().historyLength > historyLength;
+      await condition(() => queue.approvals.length === 0 || hasGrown());
+    } else if (!(await condition(() => queue.prompts.length > 0, IDLE_MS))) {
+      await condition(allHandlersFinished);
+      if (queue.prompts.length === 0) return;
+    }
+  }
+}
+
+/** What a schedule starts: it hands one prompt to the conversation. A workflow has no signal-with-start. */
+export async function loopScheduledPrompt({ workflowId, conversation, prompt }: ScheduledPrompt): Promise<void> {
+  // The schedule makes this workflow's id from its own and the time.
+  const due: Prompt = { ...prompt, id: workflowInfo().workflowId };
+  for (;;) {
+    try {
+      return await getExternalWorkflowHandle(workflowId).signal(SEND, due);
+    } catch (error) {
+      if (isCancellation(error)) throw error;
+    }
+    try {
+      const args = [{ ...conversation, queue: [due] }];
+      await startChild(CONVERSATION, { workflowId, args, parentClosePolicy: ParentClosePolicy.ABANDON });
+      return;
+    } catch (error) {
+      if (!(error instanceof Error && error.name === "WorkflowExecutionAlreadyStartedError")) throw error;
+    }
+    await sleep(1_000);
+  }
+}

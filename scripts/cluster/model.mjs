@@ -1,0 +1,28 @@
+import { randomUUID } from "node:crypto";
+import { createProviderRuntime, messageText, ProviderError } from "loop-sdk";
+
+/** The first line of a prompt: notes for the model may follow it. */
+export const promptText = (message) => messageText(message).split("\n")[0];
+
+/**
+ * A model that needs no network. A prompt `<tool> <JSON>` has it make that call and answer `<prompt> -> <result>`.
+ * `fail` has it fail, and any other it echoes.
+ * @param {() => unknown} [before] Awaited before each reply.
+ */
+export function echoModel(before) {
+  const modelRuntime = createProviderRuntime({
+    id: "echo",
+    kind: "host",
+    models: [{ id: "echo", contextWindow: 1_000_000 }],
+    async *stream({ messages }) {
+      await before?.();
+      const [prompt, last] = [promptText(messages.findLast(({ role }) => role === "user")), messages.at(-1)];
+      const [, name, json] = /^(\w+) (\{.*)/.exec(prompt) ?? [];
+      if (prompt === "fail") throw new ProviderError("No such luck.", { status: 400 });
+      if (last.role === "toolResult") yield { type: "text", text: `${prompt} -> ${messageText(last)}` };
+      else if (name) yield { type: "toolCall", id: randomUUID(), name, arguments: JSON.parse(json) };
+      else yield { type: "text", text: prompt };
+    },
+  });
+  return { modelRuntime, model: modelRuntime.getDefaultModel() };
+}

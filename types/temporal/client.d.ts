@@ -1,0 +1,46 @@
+import type { Client, ScheduleHandle, ScheduleSpec } from "@temporalio/client";
+import { type ApprovalRequest, type PromptContent, type RunResult } from "loop-sdk";
+import { type ApprovalAnswer } from "./protocol";
+/** The options of `LoopClient`. */
+export interface LoopClientOptions {
+  /** The workers' task queue, or a function that gives the one for a key. */
+  taskQueue: string | ((sessionKey: string) => string);
+  /** How long a worker may be silent before another takes over. Default: 30,000. */
+  heartbeatTimeoutMs?: number;
+  /** Goes before a key to make its workflow's id. Default: `loop:`. */
+  workflowIdPrefix?: string;
+}
+/** The options of one prompt. */
+export interface SendOptions {
+  /** Makes it safe to send again. Default: a new UUID. */
+  id?: string;
+  /** The names of skills whose text goes with it. */
+  skills?: string[];
+  /** The JSON Schema of the answer. */
+  output?: Record<string, unknown>;
+}
+/** The options of a recurring prompt. */
+export interface ScheduleOptions extends Omit<SendOptions, "id"> {
+  scheduleId: string;
+  /** When, in Temporal's terms: `intervals`, `cronExpressions` or `calendars`. */
+  spec: ScheduleSpec;
+}
+/** Sends prompts to the workers of `loopWorker`, through your own Temporal client. */
+export declare class LoopClient {
+  #private;
+  constructor(client: Client, options: LoopClientOptions);
+  /** Runs a prompt after the key's earlier ones, and gives its result. It is `send`, then `result`. */
+  prompt(sessionKey: string, content: PromptContent, options?: SendOptions): Promise<RunResult>;
+  /** Queues a prompt, and gives its id. Once this resolves, the prompt runs whatever becomes of this process. */
+  send(sessionKey: string, content: PromptContent, options?: SendOptions): Promise<string>;
+  /** Waits for a prompt's result. Rejects as the run does, and with `APPROVAL_PENDING` while it waits for approval. */
+  result(sessionKey: string, id: string): Promise<RunResult>;
+  /** Aborts the prompt with this id, or else the one in hand. The key's other prompts go on. */
+  abort(sessionKey: string, id?: string): Promise<void>;
+  /** The requests for approval that the key's prompt waits for. */
+  pendingApprovals(sessionKey: string): Promise<ApprovalRequest[]>;
+  /** Answers a request. The prompt goes on once all have an answer. Gives `false` if the request is not open. */
+  respondToApproval(sessionKey: string, answer: ApprovalAnswer): Promise<boolean>;
+  /** Sends a prompt again and again, by a Temporal schedule. A time is skipped while the last prompt is unfinished. */
+  schedule(sessionKey: string, content: PromptContent, options: ScheduleOptions): Promise<ScheduleHandle>;
+}

@@ -1,0 +1,71 @@
+import type { ApprovalDecision, ApprovalRequest, ErrorCode, PromptContent, RunResult } from "loop-sdk";
+export declare const CONVERSATION = "loopConversation";
+export declare const SCHEDULED_PROMPT = "loopScheduledPrompt";
+export declare const SEND = "send";
+export declare const ABORT = "abort";
+export declare const WAIT = "wait";
+export declare const RESPOND = "respond";
+export declare const PENDING_APPROVALS = "pendingApprovals";
+/** The type of the failure that turns a `wait` away for now. */
+export declare const CROWDED = "LoopCrowded";
+/** Temporal refuses a payload of 2 MiB. */
+export declare const MAX_PAYLOAD_BYTES: number;
+export interface Prompt {
+  id: string;
+  content: PromptContent;
+  skills?: string[];
+  /** A JSON Schema. */
+  output?: Record<string, unknown>;
+  /** The schedule that sent it. */
+  schedule?: string;
+}
+/** The answer to a request for approval. */
+export interface ApprovalAnswer {
+  requestId: string;
+  decision: Exclude<ApprovalDecision, "deferred">;
+}
+export interface Failure {
+  code: ErrorCode;
+  message: string;
+  status?: number;
+  retryable?: boolean;
+}
+/** How a prompt ended. With an `error`, `result` is what it had come to. */
+export interface Outcome {
+  result?: RunResult;
+  error?: Failure;
+}
+/** One go at a prompt: up to its end, or to a request for approval. */
+export interface Turn {
+  sessionKey: string;
+  prompt: Prompt;
+  answers: ApprovalAnswer[];
+}
+export type TurnOutcome = Outcome & {
+  approvals?: ApprovalRequest[];
+};
+export interface Activities {
+  loopPrompt(turn: Turn): Promise<TurnOutcome>;
+}
+/** All that one run of the workflow hands to the next. */
+export interface Conversation {
+  sessionKey: string;
+  heartbeatTimeoutMs: number;
+  /** The first is in hand. */
+  queue?: Prompt[];
+  /** What the first prompt waits for. */
+  approvals?: ApprovalRequest[];
+  answers?: ApprovalAnswer[];
+  /** By prompt id, newest first. */
+  outcomes?: [string, Outcome][];
+}
+export interface ScheduledPrompt {
+  workflowId: string;
+  conversation: Conversation;
+  prompt: Omit<Prompt, "id">;
+}
+/** `again`: the workflow continues as new, so ask its next run. */
+export type Waited = Outcome | "again" | "unknown";
+export declare function bytesOf(value: unknown): number;
+/** As many of the first `items` as take at most `bytes`. */
+export declare function fitting<T>(items: T[], bytes: number): T[];
