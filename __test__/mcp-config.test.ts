@@ -43,6 +43,7 @@ test("a file's variables are filled in, and its paths start at its folder", asyn
 test.each([
   ["a byte-order mark and CRLF", (json) => `\ufeff${json.replaceAll("\n", "\r\n")}\r\n\r\n`],
   ["UTF-16", (json) => Buffer.from(`\ufeff${json}`, "utf16le")],
+  ["a type in capitals", (json) => json.replace("streamable-http", "HTTP")],
   ["servers for mcpServers", (json) => json.replace("mcpServers", "servers")],
 ])("a file may have %s", async (_, saved) => {
   const mcpServers = { café: { type: "streamable-http", url: (await httpMock()).url } };
@@ -56,6 +57,7 @@ test.each(["", " \n", '{"mcpServers":{}}'])("the file %j has no servers", (conte
 
 test.each([
   ['{\n"mcpServers": {,}}', /line 2 column 16/],
+  ["// Ours\n{}", /line 1 column 1.*no comments/],
   ['{"mcpservers": {}}', /missing field `mcpServers`/],
   ['{"mcpServers": {"a": {"command": "x"}, "a": {"command": "y"}}}', /two servers are named "a"/],
   [`{"mcpServers": {"a": {"command": "${variable("LOOP_UNSET")}"}}}`, /mcpServers\.a: .*LOOP_UNSET is not set/],

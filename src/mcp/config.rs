@@ -70,9 +70,11 @@ struct ServerConfig {
 #[serde(rename_all = "lowercase")]
 #[ts(rename = "McpTransport")]
 enum Kind {
+    #[serde(alias = "STDIO", alias = "Stdio")]
     Stdio,
-    #[serde(alias = "streamable-http", alias = "streamableHttp")]
+    #[serde(alias = "HTTP", alias = "Http", alias = "streamable-http", alias = "streamableHttp")]
     Http,
+    #[serde(alias = "SSE", alias = "Sse")]
     Sse,
 }
 
