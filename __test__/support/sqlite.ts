@@ -1,6 +1,6 @@
 // The tests of `sqliteStore`, for either driver.
 
-import { mkdtempSync, readdirSync, rmSync } from "node:fs";
+import { existsSync, mkdtempSync, rmSync } from "node:fs";
 import { createRequire } from "node:module";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -79,16 +79,22 @@ export function sqliteTests(Class) {
     expect(texts(await SessionManager.open({ cwd, sessionKey: "k", storage }))).toEqual(["hi", long]);
   });
 
-  test.each(["DELETE", "WAL"])("tools are kept from a database in the workspace (journal mode %s)", async (mode) => {
-    const cwd = scratch();
-    const db = database(join(cwd, "app.db"));
+  /** A workspace with a database, in which another session has spoken. */
+  async function withDatabase(mode, name = "app.db") {
+    const cwd = scratch({ "notes.txt": "public words\n", "data/.keep": "" });
+    const db = database(join(cwd, name));
     db.exec(`PRAGMA journal_mode = ${mode}`);
     const storage = sqliteStore(db);
     await (await talking(["ok"], { cwd, sessionKey: "other", storage })).prompt("private words");
+    return { cwd, db, storage };
+  }
+
+  test.each(["DELETE", "WAL"])("tools are kept from a database in the workspace (journal mode %s)", async (mode) => {
+    const { cwd, storage } = await withDatabase(mode);
     const replies = [
       call("read", { path: "app.db" }),
       call("write", { path: "app.db-journal", content: "x" }),
-      call("bash", { command: "cat app.db* | grep -a 'private w[o]rds'; echo x > app.db; echo ran" }),
+      call("bash", { command: "cat app.db*; echo x > app.db; mkdir app.db-journal" }),
       "done",
     ];
     const session = await talking(replies, { cwd, storage, permissionPreset: "workspace-write" });
@@ -96,8 +102,35 @@ export function sqliteTests(Class) {
     const [read, write, bash] = results(session);
     expect([read.text, write.text]).toEqual(Array(2).fill(expect.stringContaining("Loop's own storage")));
     expect(bash.text).not.toContain("private words");
-    if ((await sandboxStatus()).hidesInsideWritable) expect(bash.text).toContain("ran");
-    expect(readdirSync(cwd, { withFileTypes: true }).filter((entry) => entry.isDirectory())).toEqual([]);
+    if (process.platform === "linux") expect(bash.text).toMatch(/was not run.*database outside/);
+    expect(existsSync(join(cwd, "app.db-journal"))).toBe(false);
     expect(await SessionManager.list(cwd, storage)).toHaveLength(2);
+  });
+
+  test("a command can't read a journal that appears while it runs", async () => {
+    const { cwd, db, storage } = await withDatabase("DELETE");
+    const command = "echo waiting; until [ -s app.db-journal ]; do sleep 0.02; done; cat app.db-journal notes.txt";
+    const session = await talking([call("bash", { command }), "done"], { cwd, storage });
+    let begun = false;
+    session.subscribe(({ type }) => {
+      if (type === "tool_execution_end" && begun) db.exec("ROLLBACK");
+      if (type !== "tool_execution_update" || begun) return;
+      begun = true;
+      db.exec("BEGIN; UPDATE loop_lines SET line = ''");
+    });
+    await session.prompt("look");
+    expect(results(session)[0].text).toMatch(/^waiting\ncat: app.db-journal: [\w ]+\npublic words\n/);
+  });
+
+  test("commands run beside a database whose folder is hidden", async ({ skip }) => {
+    if (!(await sandboxStatus()).hidesInsideWritable) skip();
+    const { cwd, storage } = await withDatabase("DELETE", "data/app.db");
+    const options = { cwd, storage, permissionPreset: "workspace-write", sandbox: { denyRead: ["data"] } };
+    const session = await talking(
+      [call("bash", { command: "touch made; mkdir data/app.db-journal" }), "done"],
+      options,
+    );
+    await session.prompt("look");
+    expect(["made", "data/app.db-journal"].map((name) => existsSync(join(cwd, name)))).toEqual([true, false]);
   });
 }

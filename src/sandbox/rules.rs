@@ -23,6 +23,8 @@ pub enum Access {
 pub struct Rules {
     /// Real paths, a folder before its content, without those that change nothing. Some may not exist.
     pub(super) places: BTreeMap<PathBuf, Access>,
+    /// Hidden files that come and go while a program runs, such as a database's journal. No mount can cover those.
+    pub fleeting: Vec<PathBuf>,
     pub network: bool,
     /// The folder that programs work in.
     pub workspace: Option<PathBuf>,
@@ -65,6 +67,11 @@ impl Rules {
 
     pub fn places(&self, access: Access) -> impl Iterator<Item = &Path> {
         self.places.iter().filter(move |(_, found)| **found == access).map(|(path, _)| path.as_path())
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(super) fn is_fleeting(&self, path: &Path) -> bool {
+        self.fleeting.iter().any(|file| file == path)
     }
 
     /// The writable folders above a frozen or hidden place. Renaming one would free that place's name for a new file.

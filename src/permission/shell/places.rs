@@ -92,6 +92,7 @@ pub fn rules(policy: &Policy, inputs: &Inputs, path: &[PathBuf], scratch: &Scrat
     let wanted = [(read, Access::Read), (write, Access::Write), (frozen, Access::Frozen), (hidden, Access::Hidden)];
     let wanted = wanted.into_iter().flat_map(|(paths, access)| paths.into_iter().map(move |path| (path, access)));
     let mut rules = Rules::new(wanted.collect(), &policy.env);
+    rules.fleeting.clone_from(&policy.storage_files);
     rules.network = policy.sandbox.network;
     rules.workspace = Some(policy.cwd.clone());
     rules.temp = Some(scratch.temp.clone());

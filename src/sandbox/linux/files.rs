@@ -85,20 +85,21 @@ fn version(abi: u32) -> ABI {
 /// from being listed.
 pub fn ruleset(rules: &Rules, level: Level, abi: u32, stamps: &mut Vec<Stamp>) -> Result<(OwnedFd, Vec<CString>)> {
     let mut holes = KERNEL.map(PathBuf::from).to_vec();
-    if level != Level::Namespaces {
-        for hidden in rules.places(Access::Hidden).filter(|path| path.symlink_metadata().is_ok()) {
-            if hidden.ancestors().any(|place| rules.places.get(place) == Some(&Access::Write)) {
-                let why = format!(
-                    "{} must stay hidden but lies in a writable folder, and the kernel refuses the user namespaces \
-                     that this takes",
-                    hidden.display()
-                );
-                let remedy = "Start in a folder that doesn't hold it, such as a project's own, use the read-only \
-                              preset, allow user namespaces";
-                return Err(unavailable(&why, remedy));
-            }
-            holes.push(hidden.to_owned());
+    for hidden in rules.places(Access::Hidden) {
+        let (obstacle, remedy) = if rules.is_fleeting(hidden) {
+            ("a database's journal can't be guarded there", "Keep the session database outside the writable folders")
+        } else if level != Level::Namespaces && hidden.symlink_metadata().is_ok() {
+            let remedy = "Start in a folder that doesn't hold it, such as a project's own, use the read-only \
+                          preset, allow user namespaces";
+            ("the kernel refuses the user namespaces that this takes", remedy)
+        } else {
+            continue;
+        };
+        if hidden.ancestors().any(|place| rules.places.get(place) == Some(&Access::Write)) {
+            let why = format!("{} must stay hidden but lies in a writable folder, and {obstacle}", hidden.display());
+            return Err(unavailable(&why, remedy));
         }
+        holes.push(hidden.to_owned());
     }
     let ruleset = create(abi).map_err(refused)?;
     let mut builder = Builder { ruleset, abi: version(abi), holes, stamps, unlisted: Vec::new() };

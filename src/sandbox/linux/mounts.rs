@@ -65,6 +65,7 @@ impl Mounts {
                 Access::Read if !covered => continue,
                 Access::Read | Access::Frozen => Kind::ReadOnly,
                 Access::Write => Kind::Writable,
+                Access::Hidden if rules.is_fleeting(path) => continue,
                 Access::Hidden if path.is_dir() && !path.is_symlink() => Kind::HiddenFolder,
                 Access::Hidden => Kind::HiddenFile,
             };
