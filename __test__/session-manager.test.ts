@@ -188,6 +188,17 @@ describe("titles", () => {
     expect(await codeOf(again.renameTitle(" \n"))).toBe("INVALID_ARGUMENT");
   });
 
+  test("its tokens are not charged to the next run", async () => {
+    const reply = async ({ systemPrompt, messages }) => {
+      if (systemPrompt.startsWith("Name this")) return { text: "Title", usage: { input: 500 } };
+      if (messages.length > 1) await session.refreshTitle();
+      return { text: "OK", usage: { input: 7 } };
+    };
+    const session = await talking([reply, reply, reply]);
+    await session.prompt("a");
+    expect([(await session.prompt("b")).usage.input, session.state.title]).toEqual([7, "Title"]);
+  });
+
   test("a request that fails or is cancelled leaves the title and the run as they are", async () => {
     const session = await talking(["one", { error: "no title" }, "two", never], { title: { mode: "first-prompt" } });
     await session.prompt("a").then(() => session.waitForTitle());

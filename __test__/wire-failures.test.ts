@@ -154,6 +154,15 @@ describe("retries", () => {
     expect(second).toEqual({ type: "retry", attempt: 2, delayMs: 1, cause: "Provider mock answered 503: Busy." });
   });
 
+  test("what a retried attempt used is in the run's usage, and not in the message's", async () => {
+    const broken = { events: eventsFor(ANTHROPIC, { text: "Void", usage: { input: 700 } }).slice(0, -2) };
+    const provider = { model: { cost: { input: 1000, output: 0, cacheRead: 0, cacheWrite: 0 } } };
+    const { session } = await wired(ANTHROPIC, [broken, busy, "Kept"], { retry: {}, provider });
+    const { usage } = await session.prompt("Go.");
+    expect(usage).toMatchObject({ input: 800, output: 11, totalTokens: 811, cost: { total: expect.closeTo(0.8) } });
+    expect(repliesOf(session)).toMatchObject([{ usage: { input: 100, output: 10 } }]);
+  });
+
   test("there are four by default, and none for a final error", async () => {
     for (const [reply, count] of [
       [busy, 5],

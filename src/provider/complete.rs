@@ -37,6 +37,8 @@ pub struct RetryOptions {
 
 /// The reply as far as it came, and why it broke off if it did.
 pub struct Reply {
+    /// What all the attempts used. The message has only what the last one did.
+    pub usage: Usage,
     pub message: AssistantMessage,
     pub error: Option<Error>,
     /// Whether the budget kept the request from being made, so that there is no message to speak of.
@@ -63,13 +65,13 @@ pub async fn complete(
     cancel: &CancellationToken,
 ) -> Reply {
     let idle_timeout = Duration::from_millis(retry.idle_timeout_ms.map_or(DEFAULT_IDLE_TIMEOUT_MS, NonZeroU64::get));
-    let mut attempt = 0;
-    loop {
+    let (mut attempt, mut retried) = (0, Usage::default());
+    let mut reply = loop {
         attempt += 1;
         let reserved = budget.map(|budget| cancellable(cancel, budget.reserve(model, request)));
         let share = match OptionFuture::from(reserved).await.transpose() {
             Ok(share) => share,
-            Err(error) => return Reply { withheld: true, ..Reply::new(Draft::new(model, &Silent), Some(error)) },
+            Err(error) => break Reply { withheld: true, ..Reply::new(Draft::new(model, &Silent), Some(error)) },
         };
         let capped = share.as_ref().map(|share| Request { max_tokens: Some(share.output), ..request.clone() });
         let request = capped.as_ref().unwrap_or(request);
@@ -83,7 +85,7 @@ pub async fn complete(
             }
         };
         let Err(error) = cancellable(cancel, streamed).await else {
-            return Reply::whole(draft, model, share);
+            break Reply::whole(draft, model, share);
         };
         match share {
             Some(share) if cost_nothing(&draft, &error) => share.release(),
@@ -92,14 +94,17 @@ pub async fn complete(
         }
         let delay = match retry.delay(attempt, &error, draft.advice) {
             Ok(delay) => delay,
-            Err(error) => return Reply::new(draft, Some(error)),
+            Err(error) => break Reply::new(draft, Some(error)),
         };
+        retried += draft.priced_usage();
         let delay_ms = delay.as_millis() as u64;
         events.emit(RunEvent::Retry { attempt, delay_ms, cause: &error.message, error: &error }.into());
         if cancel.run_until_cancelled(sleep(delay)).await.is_none() {
-            return Reply::new(Draft::new(model, events), Some(Error::aborted()));
+            break Reply::new(Draft::new(model, events), Some(Error::aborted()));
         }
-    }
+    };
+    reply.usage += retried;
+    reply
 }
 
 /// Whether the provider turned the request down, or never got it. A gateway that gave up may have left it running.
@@ -145,7 +150,7 @@ impl RetryOptions {
 
 impl Reply {
     fn new(draft: Draft<'_>, error: Option<Error>) -> Self {
-        Self { message: draft.finish(error.as_ref()), error, withheld: false }
+        Self { usage: draft.priced_usage(), message: draft.finish(error.as_ref()), error, withheld: false }
     }
 
     /// A reply that the budget cut short counts as failed, so that `resume()` asks for it again.

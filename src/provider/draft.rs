@@ -203,14 +203,20 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    /// The finished reply. One that broke off with `error` keeps its text, but no call.
-    pub fn finish(mut self, error: Option<&Error>) -> AssistantMessage {
-        let mut message = AssistantMessage { usage: self.usage, stop_reason: self.stop_reason, ..blank(self.model) };
-        let usage = &mut message.usage;
+    /// The usage that has been reported so far, with its total and its cost.
+    pub(super) fn priced_usage(&self) -> Usage {
+        let mut usage = self.usage;
         usage.total_tokens =
             [usage.input, usage.output, usage.cache_read, usage.cache_write].into_iter().fold(0, u64::saturating_add);
         // With no usage reported the cost is unknown, which is not the same as zero.
-        usage.cost = usage.cost.or(self.model.cost.filter(|_| usage.total_tokens > 0).map(|price| price.of(usage)));
+        usage.cost = usage.cost.or(self.model.cost.filter(|_| usage.total_tokens > 0).map(|price| price.of(&usage)));
+        usage
+    }
+
+    /// The finished reply. One that broke off with `error` keeps its text, but no call.
+    pub fn finish(mut self, error: Option<&Error>) -> AssistantMessage {
+        let usage = self.priced_usage();
+        let mut message = AssistantMessage { usage, stop_reason: self.stop_reason, ..blank(self.model) };
         (0..self.parts.len()).for_each(|index| self.end(index));
         let mut ids = HashSet::new();
         for Part { mut block, json, .. } in self.parts {

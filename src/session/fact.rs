@@ -101,7 +101,7 @@ impl<'a> Fact<'a> {
             model: &model.id,
             span: since.stop(),
             message_count: request.messages.len(),
-            usage: reply.message.usage,
+            usage: reply.usage,
             stop_reason: reply.message.stop_reason,
             error: reply.error.as_ref().map(Failure::from),
         }

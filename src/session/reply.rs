@@ -112,8 +112,11 @@ impl Session {
         };
         let retry = self.options.retry.unwrap_or_default();
         let reply = provider::complete(client, model, request, retry, self.budget.as_deref(), events, cancel).await;
-        for session in [self].into_iter().chain(self.parent.as_deref()) {
-            session.status.lock().usage += reply.message.usage;
+        // A title is asked for after a run, and would be charged to whichever came next.
+        if !matches!(purpose, Purpose::Title) {
+            for session in [self].into_iter().chain(self.parent.as_deref()) {
+                session.status.lock().usage += reply.usage;
+            }
         }
         self.trace.note(Fact::provider_call(purpose, stopwatch, model, request, &reply));
         reply
