@@ -48,6 +48,13 @@ test("one long turn is split, with calls beside their results and the request re
   expect(kept.map(({ role }) => role).join(" ")).toMatch(/^(assistant toolResult ?)+$/);
 });
 
+test("a long request is repeated by both its ends, with the schema of its answer", async () => {
+  let turn = 0;
+  const { session, requests } = await withModel({ reply: () => (++turn < 12 ? call("bulk", { n: 500 }) : "7") });
+  await session.prompt(`START ${"log ".repeat(1500)} END`, { output: { type: "integer" } });
+  expect(texts(requests.at(-1))[0]).toMatch(/SUMMARY.*START.*bytes left out.*END.*\{"type":"integer"\}$/s);
+});
+
 test("a result larger than the window is summarised, and the run goes on", async () => {
   let turn = 0;
   const { session, requests } = await withModel({ reply: () => (++turn < 2 ? call("bulk", { n: 9000 }) : "Done") });

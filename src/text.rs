@@ -1,4 +1,4 @@
-//! Text files that users write.
+//! Text files that users write, and text that is too long to pass on.
 
 use std::{fs, io, io::Read, path::Path};
 
@@ -36,4 +36,14 @@ pub fn read_user_file(path: &Path) -> Result<Option<String>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(Error::io("read", path, &error)),
     }
+}
+
+/// About `bytes` of `text`, from both its ends: a file's gist is at its start, and a command's or a request's often at
+/// its end.
+pub fn clip(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes {
+        return text.into();
+    }
+    let (head, tail) = (text.floor_char_boundary(bytes / 2), text.ceil_char_boundary(text.len() - bytes / 2));
+    format!("{}\n[{} bytes left out]\n{}", &text[..head], tail - head, &text[tail..])
 }

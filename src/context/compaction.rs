@@ -12,6 +12,7 @@ use crate::{
     message::{AssistantMessage, Block, Message, StopReason, text_of},
     provider::{Model, Request},
     store::{Slot, View},
+    text::clip,
 };
 
 const SYSTEM_PROMPT: &str = "You summarise an agent's conversation so that it can go on without the original. Keep \
@@ -122,25 +123,17 @@ pub fn transcribe(messages: &[Arc<Message>]) -> String {
             Message::User(_) => writeln!(transcript, "[user] {text}"),
             Message::ToolResult(result) => {
                 let kind = if result.is_error { "error" } else { "result" };
-                writeln!(transcript, "[{} {kind}] {}", result.tool_name, clip(&text))
+                writeln!(transcript, "[{} {kind}] {}", result.tool_name, clip(&text, TOOL_BYTES))
             }
             Message::Assistant(reply) => reply.content.iter().try_for_each(|block| match block {
                 Block::Text { text, .. } => writeln!(transcript, "[agent] {text}"),
                 Block::ToolCall(call) => {
-                    writeln!(transcript, "[agent calls {}] {}", call.name, clip(&json::to_string(&call.arguments)))
+                    let arguments = clip(&json::to_string(&call.arguments), TOOL_BYTES);
+                    writeln!(transcript, "[agent calls {}] {arguments}", call.name)
                 }
                 _ => Ok(()),
             }),
         };
     }
     transcript
-}
-
-/// Both ends of `text`: a file's gist is at its start, and a command's at its end.
-fn clip(text: &str) -> String {
-    if text.len() <= TOOL_BYTES {
-        return text.into();
-    }
-    let (head, tail) = (text.floor_char_boundary(TOOL_BYTES / 2), text.ceil_char_boundary(text.len() - TOOL_BYTES / 2));
-    format!("{}\n[{} bytes left out]\n{}", &text[..head], tail - head, &text[tail..])
 }

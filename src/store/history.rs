@@ -13,9 +13,10 @@ use super::{Entry, Header, Record, SessionInfo, Situation, TitleSource};
 use crate::{
     event::{ApprovalRequest, Compaction, Decision, ToolOutput},
     message::{Block, Message, ToolCall, UserContent, UserMessage},
+    text::clip,
 };
 
-/// How much of the prompt in hand is repeated beside a summary that covers it.
+/// How much of the prompt in hand, and of its notes, is repeated beside a summary that covers it.
 const PROMPT_BYTES_KEPT: usize = 4_000;
 
 #[derive(Clone)]
@@ -277,10 +278,12 @@ impl History {
         compaction.first_kept_message_index = first;
         let mut text = format!("The conversation so far, summarised:\n\n{}", compaction.summary);
         let splits_turn = !self.messages.get(first).is_some_and(|message| message.is_user());
-        if let Some(prompt) = self.messages[..first].iter().rfind(|message| splits_turn && message.is_user()) {
-            let prompt = prompt.text();
-            let prompt = &prompt[..prompt.floor_char_boundary(PROMPT_BYTES_KEPT)];
-            text += &format!("\n\nThe user's latest request, which you were working on:\n\n{prompt}");
+        if let Some(slot) = self.context.iter().rfind(|slot| splits_turn && slot.starts_turn && slot.index < first) {
+            let (prompt, sent) = (self.messages[slot.index].text(), slot.message.text());
+            // What went with it, such as the schema of the answer, still holds.
+            let notes = clip(sent.strip_prefix(&prompt).unwrap_or_default(), PROMPT_BYTES_KEPT);
+            let prompt = clip(&prompt, PROMPT_BYTES_KEPT);
+            text += &format!("\n\nThe user's latest request, which you were working on:\n\n{prompt}{notes}");
         }
         let message = Arc::new(Message::user(text));
         self.compactions.push(Summarised { compaction, made_at: self.messages.len(), message });
