@@ -5,6 +5,7 @@ import { Agent, createProviderRuntime, defineTool, messageText, ProviderError } 
 import { scriptedModel } from "loop-sdk/testing";
 import { describe, expect, test, vi } from "vitest";
 import { z } from "zod";
+import { mapStore } from "./support/map-store";
 import { call, eventsOf, failureOf, opened, results, scripted } from "./support/scratch";
 
 const echo = defineTool({
@@ -83,6 +84,7 @@ describe("hooks", () => {
     expect(await through({ afterToolCall: shout })).toMatchObject({ text: "AA", isError: false });
     expect(await through({ afterToolCall: () => ({ isError: true }) })).toMatchObject({ text: "aa", isError: true });
     expect((await through({ afterToolCall() {} })).text).toBe("aa");
+    expect((await through({ afterToolCall: () => ({}) })).text).toBe("aa");
   });
 
   test.each(["beforeToolCall", "afterToolCall"])("a failing %s lets nothing through", async (name) => {
@@ -205,6 +207,22 @@ describe("the queue", () => {
     await first;
     await session.waitForIdle();
     expect([texts(session), session.state.queue.length]).toEqual([["task", "1"], 1]);
+  });
+
+  test("steering is not lost with a save that fails", async () => {
+    const working = mapStore();
+    let full = true;
+    const append = async (id, fence, batch) => {
+      if (full && batch.lines.join().includes("Turn left")) throw new Error("full");
+      return working.append(id, fence, batch);
+    };
+    const session = await opened({ ...scriptedModel(["Turned"]), storage: { ...working, append } });
+    const failed = failureOf(session.prompt("Go"));
+    for (const text of ["Turn left", "Then right"]) session.steerQueued(session.enqueue(text));
+    expect((await failed).code).toBe("SAVE_FAILED");
+    full = false;
+    await session.flush();
+    expect(texts(session).filter((text) => text !== "Turned")).toEqual(["Go", "Turn left", "Then right"]);
   });
 
   test("waits after an abort, starts at once when idle, and is bounded", async () => {

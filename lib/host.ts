@@ -83,8 +83,8 @@ export class Host implements Receiver {
 }
 
 function amend(result: ToolOutput, change: string | ToolOutput["content"] | Partial<ToolOutput>): ToolOutput {
-  if (typeof change === "string" || Array.isArray(change) || !("content" in change || "isError" in change)) {
-    return toOutput(change, result.isError);
-  }
+  if (typeof change !== "object" || Array.isArray(change)) return toOutput(change, result.isError);
+  const amends = "content" in change || "isError" in change || Object.keys(change).length === 0;
+  if (!amends) return toOutput(change, result.isError);
   return toOutput(change.content ?? result.content, change.isError ?? result.isError);
 }

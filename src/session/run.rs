@@ -263,9 +263,12 @@ impl Conversation for Run<'_> {
             return Ok(Step::Tools(calls));
         }
         self.check_not_aborted()?;
+        // All of it has left the queue, so all of it enters the history, also if a save fails.
+        let mut saved = Ok(());
         for content in session.take_steering() {
-            self.add(Message::user(content)).await?;
+            saved = saved.and(self.add(Message::user(content)).await);
         }
+        saved?;
         Ok(if session.journal.read(|history| history.awaits_reply()) { Step::Reply } else { Step::Finish })
     }
 
