@@ -1,4 +1,4 @@
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test, vi } from "vitest";
 import { call, scratch } from "./support/scratch";
@@ -82,4 +82,16 @@ linux("/diff and /undo", async () => {
   await screen.enter("Again", "cost unknown");
   expect(server.requests[2].text).not.toContain("Change it");
   await screen.enter("/diff", "changed no files");
+});
+
+linux("a skipped file and a cut-off answer are reported, and wide text and split line breaks show whole", async () => {
+  const server = await modelServer([{ text: ["One\r", "\nTw"], cutOff: true }]);
+  const cwd = scratch();
+  symlinkSync(join(scratch({ "rules.md": "Rules" }), "rules.md"), join(cwd, "AGENTS.md"));
+  const screen = terminal([], { cwd, env: server.env });
+  await screen.sees("AGENTS.md was not loaded");
+  await screen.enter("字".repeat(70), "cut off");
+  expect(screen.raw()).toContain("One\r\nTw");
+  // The typed line took two rows, and both are erased before it is shown again.
+  expect(screen.raw()).toContain("\r\x1b[2A\x1b[0J");
 });

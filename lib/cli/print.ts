@@ -1,7 +1,7 @@
 // One prompt, for scripts: the answer on stdout, and all else on stderr.
 
 import { type AgentSession, LoopError, type RunResult } from "loop-sdk";
-import { inert } from "./text";
+import { CUT_OFF, describeSkipped, inert } from "./text";
 
 export interface PrintOptions {
   json: boolean;
@@ -16,8 +16,9 @@ export async function print(
 ): Promise<void> {
   const report = (result: RunResult | undefined): void => {
     for (const { toolName, reason } of result?.denied ?? []) warn(`${toolName} was denied. ${reason}`);
-    if (result?.stopReason === "length") warn("The answer was cut off by the model's limit on tokens.");
+    if (result?.stopReason === "length") warn(CUT_OFF);
   };
+  for (const line of describeSkipped(session)) warn(line);
   // What `inert` spells out is still valid inside a JSON string.
   if (json) session.subscribe((event) => process.stdout.write(`${inert(JSON.stringify(event))}\n`));
   try {

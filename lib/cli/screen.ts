@@ -23,6 +23,8 @@ export class Screen {
   readonly #input: Interface;
   #lines: string[] = [];
   #partial = "";
+  /** A carriage return that ended the last delta, and may be half a line break. */
+  #held = "";
   #status = "";
   #redraw: NodeJS.Timeout | undefined;
   #closed = false;
@@ -73,7 +75,9 @@ export class Screen {
 
   /** Adds to the text that is streaming. */
   stream(delta: string): void {
-    const lines = (this.#partial + inert(delta)).split("\n");
+    const text = this.#held + delta;
+    this.#held = text.endsWith("\r") ? "\r" : "";
+    const lines = (this.#partial + inert(this.#held ? text.slice(0, -1) : text)).split("\n");
     this.#partial = lines.pop() as string;
     for (const line of lines) this.#lines.push(line);
     // The live part must stay short, so a long line is wrapped as it comes.
@@ -86,7 +90,7 @@ export class Screen {
   }
 
   endText(): void {
-    if (this.#partial) this.stream("\n");
+    if (this.#partial || this.#held) this.stream("\n");
   }
 
   setStatus(text: string): void {
@@ -136,8 +140,9 @@ export class Screen {
 
   /** Enter leaves the whole live part on the screen; only the typed line should stay. */
   #echo(text: string): void {
-    const above = this.#input.getPrompt().split("\n").length;
-    this.#erase(above + Math.floor((text.length + 2) / (this.width + 1)));
+    // Readline knows how many rows wide characters and tabs take.
+    this.#input.setPrompt(this.#input.getPrompt() + text);
+    this.#erase(this.#input.getCursorPos().rows + 1);
     this.#input.setPrompt("> ");
     this.#lines.push(this.#paint(`> ${inert(text)}`, "bold"));
     this.#draw();

@@ -1,9 +1,11 @@
 // Text on its way to a terminal.
 
-import type { ApprovalRequest, Usage } from "loop-sdk";
+import type { AgentSession, ApprovalRequest, Usage } from "loop-sdk";
 
 /** Controls but for tab and newline, and the marks that reorder text. */
 const UNSAFE = /[^\P{Cc}\t\n]|[\u202a-\u202e\u2066-\u2069]/gu;
+
+export const CUT_OFF = "The answer was cut off by the model's limit on tokens.";
 
 function escaped(character: string): string {
   return `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
@@ -29,6 +31,11 @@ export function describeUsage({ input, output, cacheRead, cacheWrite, cost }: Us
   const cached = cacheRead > 0 ? ` (${count(cacheRead)} cached)` : "";
   const price = cost ? `$${cost.total.toFixed(4)}` : "cost unknown";
   return `${count(input + cacheRead + cacheWrite)} tokens in${cached}, ${count(output)} out, ${price}`;
+}
+
+/** A line for each file of instructions or memory that the model was not given. */
+export function describeSkipped({ skippedFiles }: AgentSession): string[] {
+  return skippedFiles.map(({ path, reason }) => `${path} was not loaded: ${reason}`);
 }
 
 /** All that an approval would cover. */

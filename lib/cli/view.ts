@@ -2,7 +2,7 @@
 
 import { type AgentSession, type ApprovalRequest, messageText, type SessionEvent } from "loop-sdk";
 import type { Screen } from "./screen";
-import { describeOperation, oneLine } from "./text";
+import { CUT_OFF, describeOperation, describeSkipped, oneLine } from "./text";
 
 /** The arguments that say most about a call, best first. */
 const TELLING_ARGUMENTS = ["command", "pattern", "path", "task", "note", "name", "url", "query"];
@@ -29,8 +29,10 @@ export class View {
     this.screen.setStatus(activity && `${activity} (${seconds}s, Ctrl+C to stop)`);
   }
 
-  introduce({ model, permissionPreset, sessionManager, state }: AgentSession): void {
+  introduce(session: AgentSession): void {
+    const { model, permissionPreset, sessionManager, state } = session;
     this.screen.say(`${model.provider}/${model.id}, ${permissionPreset}, in ${sessionManager.getCwd()}`, "dim");
+    for (const line of describeSkipped(session)) this.screen.say(line, "yellow");
     const spoken = state.messages.filter((message) => message.role !== "toolResult" && messageText(message));
     for (const message of spoken.slice(-MESSAGES_RECALLED)) {
       this.screen.say(
@@ -61,6 +63,9 @@ export class View {
         else if (type.endsWith("_start")) this.doing(type === "thinking_start" ? "Thinking" : "Writing");
         break;
       }
+      case "message_end":
+        if (event.message.role === "assistant" && event.message.stopReason === "length") screen.say(CUT_OFF, "yellow");
+        break;
       case "tool_execution_start": {
         const subject = TELLING_ARGUMENTS.map((name) => event.args[name]).find((value) => typeof value === "string");
         screen.say(`* ${oneLine(`${event.toolName} ${subject ?? ""}`, screen.width - 2)}`, "dim");
