@@ -1,10 +1,9 @@
 // The protocol's own reference servers, over each transport that they offer.
 
-import { once } from "node:events";
 import { readFileSync } from "node:fs";
-import { createServer } from "node:net";
 import { join } from "node:path";
 import { expect, test, vi } from "vitest";
+import { freePort } from "../scripts/services/server.mjs";
 import { FULL, managed } from "./support/mcp";
 import { call, ROOT, results, scratch, scripted, startNode } from "./support/scratch";
 
@@ -14,14 +13,6 @@ const official = (name) => join(ROOT, `node_modules/@modelcontextprotocol/server
 const ON_LOOPBACK = `data:text/javascript,import { Server } from "node:net";
   const { listen } = Server.prototype;
   Server.prototype.listen = function (port, done) { return listen.call(this, port, "127.0.0.1", done); };`;
-
-async function freePort() {
-  const probe = createServer().listen(0, "127.0.0.1");
-  await once(probe, "listening");
-  const { port } = probe.address();
-  await once(probe.close(), "close");
-  return port;
-}
 
 async function listening(transport, port) {
   const server = startNode(["--import", ON_LOOPBACK, official("everything"), transport], { env: { PORT: `${port}` } });

@@ -1,20 +1,11 @@
 // Runs llama.cpp on loopback for as long as the tests do. They get its address from `inject("baseUrl")`.
 
 import { spawn } from "node:child_process";
-import { once } from "node:events";
-import { createServer } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { setUp } from "../../scripts/real/setup.mjs";
+import { freePort } from "../../scripts/services/server.mjs";
 
 const START_TIMEOUT_MS = 120_000;
-
-async function freePort() {
-  const probe = createServer().listen(0, "127.0.0.1");
-  await once(probe, "listening");
-  const { port } = probe.address();
-  await once(probe.close(), "close");
-  return port;
-}
 
 export default async function start({ provide }) {
   const { server, model, template } = setUp();
