@@ -199,7 +199,10 @@ impl Session {
             self.abort();
             self.wait_for_idle().await;
             if !discard {
-                self.flush().await?;
+                self.save_answers().await?;
+            }
+            if !discard && self.journal.has_pending_save() {
+                self.journal.commit().await?;
             }
             let mut status = self.status.lock();
             if status.claimed.is_none() {
