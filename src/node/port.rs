@@ -53,7 +53,7 @@ pub(super) fn runtime() -> Result<&'static Runtime> {
     // Half the cores are left to JavaScript and to the commands that agents run.
     let workers = std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 4));
     let mut builder = tokio::runtime::Builder::new_multi_thread();
-    let built = builder.worker_threads(workers).max_blocking_threads(32).thread_name("loop").enable_all().build();
+    let built = builder.worker_threads(workers).max_blocking_threads(16 * workers).thread_name("loop").enable_all().build();
     let built = built.map_err(|error| Error::new(Code::IoError, format!("Could not start: {}", describe(&error))))?;
     Ok(RUNTIME.get_or_init(|| built))
 }
@@ -164,8 +164,9 @@ impl Peer {
     /// Starts an operation, and gives its ticket.
     pub fn start<T: Serialize>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> napi::Result<u32> {
         let (peer, ticket) = (self.clone(), self.shared.next_id());
+        // Boxed first, or the task would hold room for it twice.
+        let work = Box::pin(AssertUnwindSafe(work).catch_unwind());
         runtime()?.spawn(TICKET.scope(ticket, async move {
-            let work = Box::pin(AssertUnwindSafe(work).catch_unwind());
             let Some(outcome) = peer.shared.ended.run_until_cancelled(work).await else { return };
             match outcome.unwrap_or_else(|_| Err(bug("an operation panicked"))) {
                 Ok(value) => peer.post(&Settlement::Resolved { value }),

@@ -95,6 +95,10 @@ impl History {
             self.marks[1] = target.cache_markers().then(|| out.0.len() - "}]}".len());
         }
         self.open = Some(inputs.to_vec());
+        // Over many short conversations, the room that doubling leaves adds up; regrowing one costs next to nothing.
+        if out.0.len() < BYTES_PER_YIELD {
+            out.0.shrink_to_fit();
+        }
     }
 }
 
