@@ -94,6 +94,14 @@ test.each([
   expect(memory()).toBe(expected);
 });
 
+test("what a refusal or a much shorter memory leaves out stays in the history", async () => {
+  const replies = ["I can't help with that.", saves("short")];
+  const { loop, direct, memory } = assistant({ model: consolidating(() => replies.shift()) });
+  plant(loop, "test:a", "fact-planted, by hand and at length");
+  await tell(direct, ["fact-1", "/new", "x", "/new"]);
+  expect([memory(), factsIn(memory("HISTORY.md"))]).toEqual(["short\n", ["fact-1", "fact-planted"]]);
+});
+
 test("an answer that was cut off by the limit on tokens is not saved", async () => {
   const stream = (request) => (isConsolidation(request) ? ["The user li", { type: "length" }] : ["ok"]);
   const modelRuntime = createProviderRuntime({ id: "scripted", kind: "host", models: [{ id: "scripted" }], stream });

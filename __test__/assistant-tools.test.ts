@@ -1,5 +1,6 @@
 import { chmodSync, existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { MessageBus } from "loop-sdk";
 import { expect, test, vi } from "vitest";
 import { assistant, gate, isConsolidation, lastText, running, use } from "./support/assistant";
 import { isAlive, mock } from "./support/mcp";
@@ -160,4 +161,11 @@ test("stop() gives up on background work in the end, and tells the chat", async 
   await direct(use("spawn", { task: "hang" }));
   await loop.stop();
   expect([(await hear()).content, memory(), errors]).toEqual([expect.stringContaining("shutdown"), undefined, []]);
+});
+
+test("outside run(), a message that a full bus has no room for fails, and holds up no chat", async () => {
+  const { direct, bus } = assistant({ bus: new MessageBus({ capacity: 1 }) });
+  expect(await direct(use("message", { content: "one" }))).toContain("Sent to");
+  expect(await direct(use("message", { content: "two" }))).toContain("the bus is full");
+  expect((await bus.consumeOutbound()).content).toBe("one");
 });

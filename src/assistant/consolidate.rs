@@ -87,7 +87,7 @@ async fn attempt(chat: &Chat, snapshot: Snapshot, extent: Extent, cancel: &Cance
         let reply =
             provider::complete(&mut *client, &config.model, &request, RetryOptions::default(), None, &Silent, cancel)
                 .await;
-        let (entry, updated) = read(&reply.error.map_or(Ok(reply.message), Err)?, &text)?;
+        let (entry, updated) = read(&reply.error.map_or(Ok(reply.message), Err)?, &text, part)?;
         entries.push(entry);
         (text, rest) = (updated, later);
     }
@@ -119,7 +119,7 @@ fn request(Config { model, .. }: &Config, memory: &str, transcript: &str) -> Req
 }
 
 /// The entry for the history, and what `memory` becomes.
-fn read(reply: &AssistantMessage, memory: &str) -> Result<(String, String)> {
+fn read(reply: &AssistantMessage, memory: &str, transcript: &str) -> Result<(String, String)> {
     let filled = |text: &str| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
     let saved = match reply.tool_calls().next() {
         _ if reply.stop_reason == StopReason::Length => None,
@@ -129,10 +129,10 @@ fn read(reply: &AssistantMessage, memory: &str) -> Result<(String, String)> {
             field("history_entry").and_then(filled).zip(updated)
         }
         Some(_) => None,
-        // Prose doesn't claim to be the whole memory, so it is added and replaces nothing.
-        None => {
-            filled(&text_of(&reply.content)).map(|text| (text.clone(), format!("{memory}\n\n{text}").trim().into()))
-        }
+        // Prose doesn't claim to be the whole memory, so it is added and replaces nothing. It may even be a
+        // refusal, so the history gets the transcript itself.
+        None => filled(&text_of(&reply.content))
+            .map(|text| (format!("{text}\n\n{}", transcript.trim()), format!("{memory}\n\n{text}").trim().into())),
     };
     saved.ok_or_else(|| Error::new(Code::InvalidOutput, "The model's answer was cut off, empty or malformed."))
 }

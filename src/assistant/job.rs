@@ -89,7 +89,9 @@ impl Job {
         };
         if let Some((text, marks)) = reply {
             let message = self.origin.message(&self.address, text, marks);
-            assistant.bus.outbound.push(message, era.stopping.cancelled()).await;
+            if let Err(error) = assistant.publish(message, era).await {
+                assistant.host.report(&error, Some(&self.address.session_key));
+            }
         }
         self.settle(outcome);
     }

@@ -127,7 +127,12 @@ impl Memory {
         }
         let time = jiff::Timestamp::now().strftime("%Y-%m-%d %H:%M");
         let entry_at = fs::metadata(self.dir.join("HISTORY.md")).map_or(0, |file| file.len());
-        let change = Change { chat: self.chat.clone(), mark, memory, entry: format!("[{time}] {entry}\n\n"), entry_at };
+        let mut entry = format!("[{time}] {entry}\n\n");
+        // A person may have written what the model now leaves out.
+        if memory.len() < before.text.len() / 2 {
+            entry += &format!("MEMORY.md before this:\n{}\n\n", before.text);
+        }
+        let change = Change { chat: self.chat.clone(), mark, memory, entry, entry_at };
         let save = || {
             [&self.dir, &self.books].into_iter().try_for_each(|dir| create_private_dir(dir))?;
             replace(&self.change_file(), json::to_string(&change).as_bytes())?;

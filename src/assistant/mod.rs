@@ -156,6 +156,17 @@ impl Assistant {
         }
     }
 
+    /// Waits for room on the bus. Outside `run` nobody need be reading it, so then a full bus is an error.
+    async fn publish(&self, message: Outbound, era: &Era) -> Result<()> {
+        let outbound = &self.bus.outbound;
+        if self.lanes.lock().is_running || era.stopping.is_cancelled() {
+            outbound.push(message, era.stopping.cancelled()).await;
+        } else if outbound.offer(message, outbound.capacity).is_some() {
+            return Err(Error::tool("The message was not sent: the bus is full, and nobody is reading it."));
+        }
+        Ok(())
+    }
+
     /// Queues the message at once, so that calls run in the order in which they were made. `progress` is the number
     /// by which the host knows the call, if it wants to hear how it goes.
     pub fn process_direct(

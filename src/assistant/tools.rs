@@ -72,12 +72,8 @@ impl Tool for MessageTool {
         let asker = call.clone();
         let media =
             blocking(move || media.map(|paths| paths.iter().map(|path| sendable(&asker, path)).collect()).transpose());
-        let sent = chat
-            .assistant
-            .bus
-            .outbound
-            .push(Outbound { media: media.await?, ..message }, chat.era.stopping.cancelled());
-        call.cancel.run_until_cancelled(sent).await.ok_or_else(Error::aborted)?;
+        let sent = chat.assistant.publish(Outbound { media: media.await?, ..message }, &chat.era);
+        call.cancel.run_until_cancelled(sent).await.ok_or_else(Error::aborted)??;
         chat.turn.lock().iter_mut().for_each(|turn| turn.has_spoken |= is_here);
         Ok(ToolOutput::text(format!("Sent to {channel}:{chat_id}.")))
     }
