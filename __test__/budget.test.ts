@@ -98,7 +98,7 @@ test("a refusal and an unreachable server cost nothing; a broken stream costs it
   expect([requests.length, budget.spent.tokens > 2000]).toEqual([4, true]);
 });
 
-test("an aborted reply costs its reservation, and a whole one with no usage its size", async () => {
+test("an aborted reply costs at most its reservation, and a whole one with no usage its size", async () => {
   let reserved;
   function hang() {
     reserved = session.budget.reserved;
@@ -110,6 +110,14 @@ test("an aborted reply costs its reservation, and a whole one with no usage its 
   expect(session.budget.spent).toEqual(reserved);
   await session.resume();
   expect(session.budget.spent.tokens - reserved.tokens).toSatisfy((tokens) => tokens > 100 && tokens < 600);
+});
+
+test("one abort doesn't drain a budget that is smaller than the model's cap", async () => {
+  const hang = () => new Promise(() => session.abort());
+  const { session } = await capped([hang, "Back."], { maxTokens: 50_000 }, { maxTokens: 64_000 });
+  await failureOf(session.prompt("Hello."));
+  expect(session.budget.spent.tokens).toSatisfy((tokens) => tokens > 1000 && tokens < 12_000);
+  expect((await session.resume()).text).toBe("Back.");
 });
 
 test("delegates, compaction and titles count", async () => {

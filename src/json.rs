@@ -19,13 +19,18 @@ pub fn parse<T: DeserializeOwned>(what: &str, json: &str) -> Result<T> {
     })
 }
 
-/// Reads `text`, the content of a file that a user wrote at `path`.
+/// [`parse_file`] for a file that only people write, where U+FFFD is what decoding left of another encoding.
+pub fn parse_user_file<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
+    let Some(line) = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)) else {
+        return parse_file(path, text);
+    };
+    let message = format!("Invalid {}: line {} is not UTF-8. Save the file as UTF-8.", path.display(), line + 1);
+    Err(Error::new(Code::InvalidSettings, message))
+}
+
+/// Reads `text`, the content of the file at `path`.
 pub fn parse_file<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
     let invalid = |problem: String| Error::new(Code::InvalidSettings, format!("Invalid {}: {problem}", path.display()));
-    // Decoding left this in place of what it could not read.
-    if let Some(line) = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)) {
-        return Err(invalid(format!("line {} is not UTF-8. Save the file as UTF-8.", line + 1)));
-    }
     deserialize(text).map_err(|(field, error)| {
         let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
         let hint = match line.as_bytes().get(error.column().saturating_sub(1)) {

@@ -48,7 +48,7 @@ impl Settings {
         let path = agent_dir.join("settings.json");
         let text = read_user_file(&path).map_err(|error| error.with_code(Code::InvalidSettings))?;
         match text.filter(|text| !text.trim().is_empty()) {
-            Some(text) => Self::parse(&path.display().to_string(), &text, || json::parse_file(&path, &text)),
+            Some(text) => Self::parse(&path.display().to_string(), &text, || json::parse_user_file(&path, &text)),
             None => Ok(Self::default()),
         }
     }

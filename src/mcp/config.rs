@@ -106,7 +106,7 @@ pub fn load(path: &Path, env: &Env) -> Result<Vec<Plan>> {
     if text.trim().is_empty() {
         return Ok(Vec::new());
     }
-    let File { mut servers } = json::parse_file(&path, &text)?;
+    let File { mut servers } = json::parse_user_file(&path, &text)?;
     servers.0.retain(|_, server| server.disabled != Some(true));
     for (name, server) in &mut servers.0 {
         server.fill_in(env).map_err(|problem| invalid(&format!("mcpServers.{name}: {problem}")))?;

@@ -53,7 +53,8 @@ pub(super) fn runtime() -> Result<&'static Runtime> {
     // Half the cores are left to JavaScript and to the commands that agents run.
     let workers = std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 4));
     let mut builder = tokio::runtime::Builder::new_multi_thread();
-    let built = builder.worker_threads(workers).max_blocking_threads(16 * workers).thread_name("loop").enable_all().build();
+    let built =
+        builder.worker_threads(workers).max_blocking_threads(16 * workers).thread_name("loop").enable_all().build();
     let built = built.map_err(|error| Error::new(Code::IoError, format!("Could not start: {}", describe(&error))))?;
     Ok(RUNTIME.get_or_init(|| built))
 }

@@ -4,6 +4,8 @@
 //! and what is reserved together never pass the limit. A request that would fit but for the reservations of others
 //! waits for them, so whether it is refused or shortened depends only on what has really been spent.
 
+use std::time::Duration;
+
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
@@ -16,6 +18,9 @@ use crate::{
     message::{AssistantMessage, Message, StopReason, Usage},
 };
 
+/// What an aborted reply may have cost beyond what arrived: output in flight, and reasoning that is never sent.
+const UNSEEN_TOKENS: u64 = 1_000;
+const UNSEEN_TOKENS_PER_SECOND: f64 = 300.0;
 /// A reply with less room than this would be paid for and then cut off.
 const LEAST_USEFUL_OUTPUT: u64 = 256;
 /// The lowest cap that every protocol can send.
@@ -203,11 +208,24 @@ impl Reservation<'_> {
         self.used = Some(Spend::default());
     }
 
-    /// For a reply that broke off. The provider may have gone on to the cap, so only its count of input is believed.
-    pub(super) fn settle_broken(mut self, usage: &Usage) {
+    /// For a reply that we hung up on after `bytes` had come and `elapsed` had passed, which stops the provider.
+    pub(super) fn settle_aborted(self, usage: &Usage, bytes: usize, elapsed: Duration) {
+        let unseen = UNSEEN_TOKENS + (elapsed.as_secs_f64() * UNSEEN_TOKENS_PER_SECOND) as u64;
+        let output = self.output.min(bytes as u64 + unseen);
+        self.settle_partial(usage, output);
+    }
+
+    /// For a reply that broke off. The provider may have gone on to the cap.
+    pub(super) fn settle_broken(self, usage: &Usage) {
+        let output = self.output;
+        self.settle_partial(usage, output);
+    }
+
+    /// Of an unfinished reply's usage, only the count of input is believed.
+    fn settle_partial(mut self, usage: &Usage, output: u64) {
         let input = usage.input.saturating_add(usage.cache_read).saturating_add(usage.cache_write);
         let quote = if input > 0 { Quote { input, ..self.quote } } else { self.quote };
-        self.used = Some(quote.with(self.output.max(usage.output)));
+        self.used = Some(quote.with(output.max(usage.output)));
     }
 
     /// For a whole reply. Where it has no usage, its size stands in, unless the model may have reasoned unseen.

@@ -76,7 +76,7 @@ pub async fn complete(
         let capped = share.as_ref().map(|share| Request { max_tokens: Some(share.output), ..request.clone() });
         let request = capped.as_ref().unwrap_or(request);
         let mut draft = Draft::new(model, events);
-        let pulse = draft.pulse();
+        let (pulse, started) = (draft.pulse(), std::time::Instant::now());
         let streamed = async {
             tokio::select! {
                 biased;
@@ -89,6 +89,9 @@ pub async fn complete(
         };
         match share {
             Some(share) if cost_nothing(&draft, &error) => share.release(),
+            Some(share) if error.code == Code::Aborted => {
+                share.settle_aborted(&draft.usage, draft.bytes, started.elapsed());
+            }
             Some(share) => share.settle_broken(&draft.usage),
             None => {}
         }

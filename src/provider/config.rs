@@ -191,7 +191,7 @@ impl Provider {
         if text.trim().is_empty() {
             return Err(invalid("the file is empty. It needs id, baseUrl, api and models."));
         }
-        let config: ProviderConfig = json::parse_file(path, &text)?;
+        let config: ProviderConfig = json::parse_user_file(path, &text)?;
         if config.api_key.is_some() {
             return Err(invalid("apiKey does not belong in a file. Name the key's variable in apiKeyEnv."));
         }

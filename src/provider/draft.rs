@@ -24,7 +24,7 @@ pub struct Draft<'a> {
     model: &'a Model,
     events: &'a dyn Sink,
     parts: Vec<Part>,
-    bytes: usize,
+    pub(super) bytes: usize,
     pulse: Arc<Pulse>,
 }
 
