@@ -1,6 +1,6 @@
 //! Loop's engine. Each module imports only from those below it in this list:
 //!
-//! `node`, `assistant`, `session`, `agent`, `context`, `checkpoint`, `mcp`, `tool`, `permission`, `sandbox`,
+//! `node`, `assistant`, `session`, `agent`, `context`, `mcp`, `checkpoint`, `tool`, `permission`, `sandbox`,
 //! `provider`, `store`, and then the leaves. Commands go down and events come up.
 
 pub mod node;
