@@ -6,6 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Client, ScheduleHandle, ScheduleSpec, WorkflowHandle } from "@temporalio/client";
 import {
   type ApprovalRequest,
+  BudgetExceededError,
   ContextBudgetExceededError,
   LoopError,
   type PromptContent,
@@ -222,5 +223,6 @@ function isCrowded(error: unknown): boolean {
 
 function errorOf({ code, message, status, retryable }: Failure): LoopError {
   if (code === "PROVIDER_ERROR") return new ProviderError(message, { status, retryable });
+  if (code === "BUDGET_EXCEEDED") return new BudgetExceededError(message);
   return code === "CONTEXT_BUDGET_EXCEEDED" ? new ContextBudgetExceededError(message) : new LoopError(code, message);
 }
