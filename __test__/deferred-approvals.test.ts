@@ -143,6 +143,14 @@ test("what an approved command did later is rewound with its prompt", async () =
   expect(read()).toBe("old");
 });
 
+test("a rewind cancels the request that its prompt waits for", async () => {
+  const session = await (await paused(undefined, { checkpoints: true })).reopen();
+  const events = eventsOf(session);
+  await session.rewind();
+  expect(session.state.pendingApprovals).toEqual([]);
+  expect(events.find(({ type }) => type === "approval_resolved").result.outcome).toBe("cancelled");
+});
+
 test("a fork inherits neither the request nor its answer", async () => {
   const { path, reopen, read } = await paused();
   expect((await reopen({}, await SessionManager.fork(path))).state.pendingApprovals).toEqual([]);

@@ -39,7 +39,7 @@ impl Session {
         self.open_calls().iter().filter_map(|open| open.waits_for().cloned()).collect()
     }
 
-    /// Tells listeners that a new prompt takes the place of the waiting requests.
+    /// Tells listeners that a new prompt, or a rewind, takes the place of the waiting requests.
     pub(super) fn cancel_waiting_approvals(&self) {
         for request in self.waiting_approvals() {
             self.resolved(request, ApprovalOutcome::Cancelled);

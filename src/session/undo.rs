@@ -99,6 +99,7 @@ impl Claim {
             }
         });
         session.titles.cancel();
+        session.cancel_waiting_approvals();
         *session.line.lock().await = None;
         {
             let mut status = session.status.lock();
