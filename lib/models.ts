@@ -21,11 +21,8 @@ import type {
   ReplyChunk,
   RuntimeOptions,
 } from "./generated/wire";
-import { breathe, port, type Receiver, register } from "./port";
+import { port, type Receiver, register } from "./port";
 import { SettingsManager } from "./settings";
-
-/** A provider's chunks come without I/O between them, so the event loop gets a turn after this many. */
-const CHUNKS_PER_TURN = 256;
 
 /** The options of `createModelRuntime`. */
 export type ModelRuntimeOptions = RuntimeOptions & {
@@ -130,11 +127,9 @@ function hostRuntime(config: HostProviderConfig): ModelRuntime {
   const receiver: Receiver = {
     async answer(call, signal, send) {
       if (call.method !== "stream") return;
-      let count = 0;
       for await (const chunk of await config.stream({ ...call.request, model: call.model }, signal)) {
         if (signal.aborted) return;
-        send(typeof chunk === "string" ? { type: "text", text: chunk } : chunk);
-        if (++count % CHUNKS_PER_TURN === 0) await breathe();
+        await send(typeof chunk === "string" ? { type: "text", text: chunk } : chunk);
       }
     },
   };

@@ -14,12 +14,16 @@ const { clearImmediate, setImmediate, setInterval } = timers;
 /** How many of the values that the host's code threw are kept, to become the causes of errors. */
 const THROWN_KEPT = 256;
 
+/** Parts of an answer may come with no I/O between them, so the event loop gets a turn after this much. */
+const PARTS_PER_TURN = 256;
+const BYTES_PER_TURN = 1 << 16;
+
 /** An object that Rust can send to. */
 export interface Receiver {
   event?(event: MessageEvent | RunEvent): void;
   delta?(index: number, text: string): void;
-  /** `send` gives a part of an answer that streams. */
-  answer(call: HostCall, signal: AbortSignal, send: (part: unknown) => void): unknown;
+  /** `send` gives a part of an answer that streams. Await it before the next. */
+  answer(call: HostCall, signal: AbortSignal, send: (part: unknown) => Promise<void> | undefined): unknown;
 }
 
 type Frame = string | number | MessageEvent | RunEvent | Control | Settlement<unknown>;
@@ -79,11 +83,6 @@ export function revive(data: ErrorData): LoopError {
   return errorFrom(data, data.thrown === undefined ? data.cause : thrownValues.get(data.thrown));
 }
 
-/** Lets timers and I/O have their turn. */
-export function breathe(): Promise<void> {
-  return new Promise((resolve) => setImmediate(resolve));
-}
-
 function drain(): void {
   clearImmediate(nextDrain);
   const batch = port().take();
@@ -122,7 +121,15 @@ async function answer(receiver: Receiver | undefined, id: number, call: HostCall
   try {
     if (!receiver) throw new LoopError("SESSION_CLOSED", "The object that was to answer is gone.");
     // Word that the call is over would come only behind all that was sent.
-    const send = (part: unknown): void => void (port().send(id, encode(part)) || controller.abort());
+    let unread = 0;
+    const send = (part: unknown): Promise<void> | undefined => {
+      const json = encode(part);
+      if (!port().send(id, json)) controller.abort();
+      unread += Math.max(json.length, BYTES_PER_TURN / PARTS_PER_TURN);
+      if (unread < BYTES_PER_TURN) return undefined;
+      unread = 0;
+      return new Promise((resolve) => setImmediate(resolve));
+    };
     const value = await receiver.answer(call, controller.signal, send);
     port().resolve(id, encode(value));
   } catch (thrown) {
