@@ -57,6 +57,18 @@ describe("a prompt", () => {
     expect(updates[0].message.content[0]).toEqual({ type: "thinking", thinking: "Hm" });
   });
 
+  test("so it is for a long reply", async () => {
+    const session = await scripted([{ thinking: "Hm", text: "é😀 word ".repeat(1500) }]);
+    const events = eventsOf(session);
+    await session.prompt("Go on");
+    let text = "";
+    for (const { message, assistantMessageEvent: update } of events.filter(({ type }) => type === "message_update")) {
+      if (update.type === "text_delta") text += update.delta;
+      expect(messageText(message)).toBe(text);
+    }
+    expect(text).toBe("é😀 word ".repeat(1500));
+  });
+
   test("is refused while another runs, and when it is empty or the session is closed", async () => {
     const session = await scripted(["Hi"]);
     const first = session.prompt("One");

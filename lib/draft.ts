@@ -11,13 +11,18 @@ const TYPES: Record<string, Record<Phase, AssistantMessageEvent["type"]>> = {
   toolCall: { start: "toolcall_start", delta: "toolcall_delta", end: "toolcall_end" },
 };
 
+/** How much text is appended before it is made one flat string, which frees its many small pieces. */
+const FLATTEN_AT = 4096;
+
 class Part {
-  text = "";
   endedAt = Number.POSITIVE_INFINITY;
-  /** For each delta, the step at which it came and the length of `text` before it. */
-  readonly steps: number[] = [];
-  readonly lengths: number[] = [];
+  length = 0;
   readonly types: Record<Phase, AssistantMessageEvent["type"]>;
+  #settled = "";
+  #recent = "";
+  #lastStep = -1;
+  /** For each unbroken run of its deltas, the step at which that began and the length before it. */
+  readonly #runs: { step: number; length: number }[] = [];
 
   constructor(
     readonly block: ContentBlock,
@@ -26,18 +31,29 @@ class Part {
     this.types = TYPES[block.type] as Part["types"];
   }
 
-  at(step: number): ContentBlock {
-    const { block, steps } = this;
-    if (block.type === "toolCall") return { ...block, arguments: step < this.endedAt ? {} : parse(this.text) };
-    let [first, last] = [0, steps.length];
-    while (first < last) {
-      const middle = (first + last) >> 1;
-      if ((steps[middle] as number) > step) last = middle;
-      else first = middle + 1;
-    }
+  append(step: number, delta: string): void {
+    if (step !== this.#lastStep + 1) this.#runs.push({ step, length: this.length });
+    this.#lastStep = step;
+    this.length += delta.length;
+    this.#recent += delta;
+    if (this.#recent.length < FLATTEN_AT) return;
+    // V8 flattens a string that native code reads.
+    Buffer.byteLength(this.#recent);
+    this.#settled += this.#recent;
+    this.#recent = "";
+  }
+
+  /** `length` is its length at `step`. Only within one of its runs is that not known here. */
+  at(step: number, length: number = this.#lengthAt(step)): ContentBlock {
+    const [{ block }, whole] = [this, this.#settled + this.#recent];
+    if (block.type === "toolCall") return { ...block, arguments: step < this.endedAt ? {} : parse(whole) };
     // Slicing copies a string that was built by appending, so the latest text is left whole.
-    const text = first === steps.length ? this.text : this.text.slice(0, this.lengths[first]);
+    const text = length === whole.length ? whole : whole.slice(0, length);
     return block.type === "thinking" ? { ...block, thinking: text } : { type: "text", text };
+  }
+
+  #lengthAt(step: number): number {
+    return step >= this.#lastStep ? this.length : (this.#runs.find((run) => run.step > step)?.length ?? this.length);
   }
 }
 
@@ -55,16 +71,20 @@ class Update implements MessageUpdateEvent {
   readonly assistantMessageEvent: AssistantMessageEvent;
   readonly #draft: Draft;
   readonly #step: number;
+  readonly #part: Part;
+  readonly #length: number;
   #message: AssistantMessage | undefined;
 
-  constructor(draft: Draft, step: number, assistantMessageEvent: AssistantMessageEvent) {
+  constructor(draft: Draft, step: number, part: Part, assistantMessageEvent: AssistantMessageEvent) {
     this.assistantMessageEvent = assistantMessageEvent;
     this.#draft = draft;
     this.#step = step;
+    this.#part = part;
+    this.#length = part.length;
   }
 
   get message(): AssistantMessage {
-    this.#message ??= this.#draft.at(this.#step);
+    this.#message ??= this.#draft.at(this.#step, this.#part, this.#length);
     return this.#message;
   }
 }
@@ -84,10 +104,7 @@ export class Draft {
   }
 
   append(index: number, delta: string): MessageUpdateEvent {
-    const part = this.#parts[index] as Part;
-    part.steps.push(this.#step + 1);
-    part.lengths.push(part.text.length);
-    part.text += delta;
+    (this.#parts[index] as Part).append(this.#step + 1, delta);
     return this.#update(index, "delta", delta);
   }
 
@@ -96,13 +113,15 @@ export class Draft {
     return this.#update(index, "end", "");
   }
 
-  at(step: number = this.#step): AssistantMessage {
-    const content = this.#parts.filter((part) => part.startedAt <= step).map((part) => part.at(step));
+  /** The draft at `step`, which left `changed` with that `length`. */
+  at(step: number = this.#step, changed?: Part, length?: number): AssistantMessage {
+    const begun = this.#parts.filter((part) => part.startedAt <= step);
+    const content = begun.map((part) => part.at(step, part === changed ? length : undefined));
     return { ...this.#blank, content, usage: { ...this.#blank.usage } };
   }
 
   #update(contentIndex: number, phase: Phase, delta: string): MessageUpdateEvent {
-    const type = (this.#parts[contentIndex] as Part).types[phase];
-    return new Update(this, ++this.#step, { type, contentIndex, delta });
+    const part = this.#parts[contentIndex] as Part;
+    return new Update(this, ++this.#step, part, { type: part.types[phase], contentIndex, delta });
   }
 }
