@@ -19,7 +19,7 @@ use crate::{
     json,
     message::{Block, StopReason, ToolSpec, Usage},
     permission::Call,
-    provider::{Client, Draft, Model, Request},
+    provider::{Client, Draft, Model, Request, new_call_id},
     task::cancellable,
     tool::{Arguments, PlacedTool, Placement, Tool, limit},
 };
@@ -166,8 +166,7 @@ impl Client for HostClient {
                 ReplyChunk::Text { text } => draft.text(&text),
                 ReplyChunk::Thinking { thinking } => draft.thinking(&thinking),
                 ReplyChunk::ToolCall { id, name, arguments } => {
-                    let index =
-                        draft.start_call(id.unwrap_or_else(|| format!("call_{:016x}", fastrand::u64(..))), name);
+                    let index = draft.start_call(id.unwrap_or_else(new_call_id), name);
                     draft.push(index, &arguments.as_str().map_or_else(|| arguments.to_string(), str::to_owned));
                 }
                 ReplyChunk::Usage { usage } => draft.usage = usage,

@@ -225,7 +225,7 @@ impl<'a> Draft<'a> {
                     continue;
                 }
                 if call.id.is_empty() || !ids.insert(call.id.clone()) {
-                    call.id = format!("call_{:016x}", fastrand::u64(..));
+                    call.id = new_call_id();
                 }
                 match arguments(&json, self.stop_reason == StopReason::Length) {
                     Ok(arguments) => call.arguments = arguments,
@@ -241,6 +241,11 @@ impl<'a> Draft<'a> {
         }
         message
     }
+}
+
+/// For a call that came with no id, or with one that is taken.
+pub fn new_call_id() -> String {
+    format!("call_{:016x}", fastrand::u64(..))
 }
 
 pub(super) fn empty_thinking() -> Block {

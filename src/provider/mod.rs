@@ -30,7 +30,7 @@ pub use self::{
     complete::{Reply, RetryOptions, complete},
     config::{Authentication, Connector, ProviderConfig},
     dialect::{Dialect, EffortField, Replay},
-    draft::Draft,
+    draft::{Draft, new_call_id},
     model::{Api, LongPrice, Modality, Model, ModelConfig, Price},
     runtime::{DEFAULT_MODEL, DEFAULT_PROVIDER, ModelRuntime, RuntimeOptions},
 };

@@ -27,6 +27,7 @@ use crate::{
     files::create_private_dir,
     json,
     message::{Block, now},
+    store::is_session_id,
 };
 
 const WRITE_AFTER: Duration = Duration::from_secs(1);
@@ -59,8 +60,7 @@ struct Waiting {
 
 /// `None` if the id, which a session's file may supply, is no plain name.
 fn path_of(agent_dir: &Path, session_id: &str) -> Option<PathBuf> {
-    let is_plain = session_id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-    is_plain.then(|| agent_dir.join("logs").join(format!("{session_id}.jsonl")))
+    is_session_id(session_id).then(|| agent_dir.join("logs").join(format!("{session_id}.jsonl")))
 }
 
 impl Trace {
