@@ -13,6 +13,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { createAgentSession } from "loop-sdk";
 import { scriptedModel } from "loop-sdk/testing";
+import { median } from "./median.mjs";
 
 const [FILES, PER_FOLDER] = [Number(process.argv[2] ?? 50_000), Number(process.argv[3] ?? 25)];
 const ROUNDS = 21;
@@ -66,11 +67,11 @@ for (let round = 0; round < ROUNDS; round++) {
 await session.close();
 const reopened = await checkpoints(await open());
 
-const median = (name) => rounds.map((round) => round[name]).sort((a, b) => a - b)[ROUNDS >> 1];
+const medianOf = (name) => median(rounds.map((round) => round[name]));
 const rows = {
-  "git status": median("git"),
-  "checkpoint before a call": median("before"),
-  "checkpoint after a call": median("after"),
+  "git status": medianOf("git"),
+  "checkpoint before a call": medianOf("before"),
+  "checkpoint after a call": medianOf("after"),
   "first checkpoint, which copies (once)": first.before,
   "first checkpoint after reopening (once)": reopened.before,
 };

@@ -6,17 +6,11 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { discoverSkills } from "loop-sdk";
 import { testSession } from "loop-sdk/testing";
+import { medianMs } from "./median.mjs";
 
 /** `prepare` gives the function to time. */
 async function report(name, rounds, prepare) {
-  const times = [];
-  for (let round = 0; round < rounds; round++) {
-    const work = await prepare();
-    const start = performance.now();
-    await work();
-    times.push(performance.now() - start);
-  }
-  console.log(`${name}: ${times.sort((a, b) => a - b)[rounds >> 1].toFixed(2)} ms`);
+  console.log(`${name}: ${(await medianMs(rounds, prepare)).toFixed(2)} ms`);
 }
 
 const prompting = (options) => async () => {

@@ -9,7 +9,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { createAgentSession, SessionManager } from "loop-sdk";
 import { postgresStore, sqliteStore } from "loop-sdk/stores";
-import { median } from "./median.mjs";
+import { medianMs } from "./median.mjs";
 import { FILES, fileName, fileProof, job, sourceText } from "./yardstick/jobs.mjs";
 import { startModel } from "./yardstick/start-model.mjs";
 
@@ -120,14 +120,8 @@ console.log("| Feature | Small | Large |\n|---|---|---|");
 for (const [name, [sizes, prepare]] of Object.entries(FEATURES)) {
   const cells = [];
   for (const size of sizes) {
-    const times = [];
-    for (let round = 0; round < ROUNDS; round++) {
-      const work = await prepare(size);
-      const start = performance.now();
-      await work();
-      times.push(performance.now() - start);
-    }
-    cells.push(`${size.toLocaleString("en-US")}: ${median(times).toFixed(1)} ms`);
+    const ms = await medianMs(ROUNDS, () => prepare(size));
+    cells.push(`${size.toLocaleString("en-US")}: ${ms.toFixed(1)} ms`);
   }
   console.log(`| ${name} | ${cells.join(" | ")} |`);
 }

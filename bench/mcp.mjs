@@ -8,20 +8,14 @@ import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
 import { McpManager } from "loop-sdk";
 import { testSession } from "loop-sdk/testing";
+import { medianMs } from "./median.mjs";
 
 const SERVER = fileURLToPath(new URL("../__test__/support/mcp-server.mjs", import.meta.url));
 const server = (options = {}) => ({ command: process.execPath, args: [SERVER, JSON.stringify(options)] });
 
 /** The median time of five runs of the work that `prepare` gives, in milliseconds for each of `count`. */
 async function median(count, prepare) {
-  const times = [];
-  for (let run = 0; run < 5; run++) {
-    const work = await prepare();
-    const start = performance.now();
-    await work();
-    times.push((performance.now() - start) / count);
-  }
-  return Number(times.sort((a, b) => a - b)[2].toPrecision(2));
+  return Number(((await medianMs(5, prepare)) / count).toPrecision(2));
 }
 
 async function connected(config) {

@@ -11,6 +11,7 @@ import { homedir } from "node:os";
 import { join } from "node:path";
 import { messageText } from "loop-sdk";
 import { testSession } from "loop-sdk/testing";
+import { median } from "./median.mjs";
 
 const cwd = process.argv[2] ?? join(process.env.CARGO_HOME ?? join(homedir(), ".cargo"), "registry/src");
 const ROUNDS = 15;
@@ -56,7 +57,7 @@ async function loop(name, args) {
   return { ms: times[0], lines };
 }
 
-const median = (runs) => runs.map(({ ms }) => ms).sort((a, b) => a - b)[runs.length >> 1];
+const timeOf = (runs) => median(runs.map(({ ms }) => ms));
 
 console.log("| Call | Results | Loop, ms | rg, ms | Ratio |\n|---|---|---|---|---|");
 for (const one of [...TIMED, ...PAGED]) {
@@ -67,7 +68,7 @@ for (const one of [...TIMED, ...PAGED]) {
     ours.push(await loop(name, args));
   }
   assert.deepEqual(ours[0].lines.sort(), theirs[0].lines.sort());
-  const times = [median(ours), median(theirs), median(ours) / median(theirs)].map((x, n) => x.toFixed(n < 2 ? 0 : 2));
+  const times = [timeOf(ours), timeOf(theirs), timeOf(ours) / timeOf(theirs)].map((x, n) => x.toFixed(n < 2 ? 0 : 2));
   const cells = [
     `${name} ${JSON.stringify(args)}`,
     ours[0].lines.length,
