@@ -49,6 +49,7 @@ mod message;
 mod planning;
 mod preset;
 mod question;
+mod saved_text;
 mod settings;
 mod task;
 mod text;

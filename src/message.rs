@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use ts_rs::TS;
 
-use crate::json;
+use crate::{json, saved_text::SavedText};
 
 /// What the role, ids and markers around a message or a call weigh.
 const FRAME_WEIGHT: u64 = 48;
@@ -118,6 +118,12 @@ pub enum Block {
         text: String,
         #[serde(skip_serializing_if = "Option::is_none")]
         text_signature: Option<String>,
+    },
+    /// Text of a tool result in a history. It is written as `Text` is.
+    #[serde(rename = "text", skip_deserializing)]
+    #[ts(skip)]
+    SavedText {
+        text: SavedText,
     },
     Image {
         /// Base64.
@@ -359,6 +365,7 @@ impl Block {
     fn weight(&self) -> u64 {
         match self {
             Self::Text { text, .. } | Self::Thinking { thinking: text, .. } => text.len() as u64,
+            Self::SavedText { text } => text.size as u64,
             Self::Image { .. } => IMAGE_WEIGHT,
             // Providers show the model each page as an image, beside its text.
             Self::File { text, pages, .. } => {
@@ -378,7 +385,7 @@ impl Block {
 
     /// Whether a prompt or a tool result may hold it.
     pub fn is_input(&self) -> bool {
-        matches!(self, Self::Text { .. }) || self.is_media()
+        matches!(self, Self::Text { .. } | Self::SavedText { .. }) || self.is_media()
     }
 
     pub fn is_media(&self) -> bool {
@@ -395,6 +402,7 @@ impl Block {
         serde_json::from_str::<Value>(signature).is_ok_and(|item| item["phase"] == "commentary")
     }
 
+    /// Its text, if that is in memory. For a tool result of a history, use [`text_of`].
     pub fn as_text(&self) -> Option<&str> {
         match self {
             Self::Text { text, .. } => Some(text),
@@ -406,7 +414,11 @@ impl Block {
 /// The text blocks among `blocks`, joined. Commentary is no part of an answer, so it counts only beside tool calls.
 pub fn text_of(blocks: &[Block]) -> String {
     let has_call = blocks.iter().any(|block| matches!(block, Block::ToolCall(_)));
-    blocks.iter().filter(|block| has_call || !block.is_commentary()).filter_map(Block::as_text).collect()
+    let texts = blocks.iter().filter(|block| has_call || !block.is_commentary()).filter_map(|block| match block {
+        Block::SavedText { text } => Some(Cow::Owned(text.text())),
+        _ => block.as_text().map(Cow::Borrowed),
+    });
+    texts.collect()
 }
 
 /// A sum's cost is known only if that of every part that used tokens is.

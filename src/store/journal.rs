@@ -10,7 +10,9 @@ use parking_lot::Mutex;
 use super::{
     Entry, Header, History, Log, Record, Store,
     header::{Time, VERSION},
-    locked, not_found,
+    locked,
+    long_results::LongResults,
+    not_found,
     reader::{self, Reader},
     subagent::ParentLink,
     write_buffer::{WriteBuffer, line},
@@ -26,6 +28,7 @@ pub struct Journal {
     /// Only for a sub-agent.
     link: Option<Box<ParentLink>>,
     buffer: Mutex<WriteBuffer>,
+    long_results: Mutex<LongResults>,
     role: Mutex<Role>,
     /// Locked during each use of the log. The flag says whether anything was written since the last sync.
     io: tokio::sync::Mutex<bool>,
@@ -42,7 +45,8 @@ enum Role {
 
 impl Journal {
     fn new(buffer: WriteBuffer, log: Option<Arc<dyn Log>>, link: Option<Box<ParentLink>>) -> Arc<Self> {
-        Arc::new(Self { log, link, buffer: Mutex::new(buffer), role: Mutex::new(Role::Reader), io: <_>::default() })
+        let (buffer, role) = (Mutex::new(buffer), Mutex::new(Role::Reader));
+        Arc::new(Self { log, link, buffer, long_results: <_>::default(), role, io: <_>::default() })
     }
 
     /// A new session, of which nothing is written until it is first saved. With no store it stays in memory.
@@ -166,7 +170,13 @@ impl Journal {
         Ok(())
     }
 
+    /// Lets another writer in. The history stays whole, and no longer needs the log.
     pub fn release(&self) {
+        std::mem::take(&mut *self.long_results.lock()).load();
+        self.unlock();
+    }
+
+    fn unlock(&self) {
         let mut role = self.role.lock();
         if !matches!(std::mem::replace(&mut *role, Role::Reader), Role::Reader) {
             self.log.iter().for_each(|log| log.unlock());
@@ -189,7 +199,11 @@ impl Journal {
     }
 
     pub fn stage(&self, entry: impl Into<Entry>) {
-        let (entry, mut buffer) = (entry.into(), self.buffer.lock());
+        let mut entry = entry.into();
+        if matches!(entry, Entry::Message(_)) && self.log.as_ref().is_some_and(|log| log.path().is_some()) {
+            self.long_results.lock().take_from(&mut entry);
+        }
+        let mut buffer = self.buffer.lock();
         self.link.iter().for_each(|link| link.pass_on(entry.clone()));
         if self.log.is_some() { buffer.stage(entry) } else { buffer.history.apply(entry) }
     }
@@ -248,7 +262,13 @@ impl Journal {
             return Ok(false);
         }
         if info.header.version == VERSION {
+            let source = log.source();
+            if source.as_ref().is_some_and(|source| source.has_lost_text()) {
+                let message = format!("Another program overwrote session {} while it was open.", log.name());
+                return Err(Error::new(Code::SessionLocked, message));
+            }
             log.append(at, &lines, &info).await?;
+            source.inspect(|source| self.long_results.lock().leave_in(source, at.bytes, &lines));
             self.buffer.lock().saved(&lines);
         } else {
             // Version 3 reads all that version 2 wrote, so only the header changes.
@@ -303,6 +323,6 @@ impl Journal {
 
 impl Drop for Journal {
     fn drop(&mut self) {
-        self.release();
+        self.unlock();
     }
 }

@@ -5,7 +5,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom, Write},
+    io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom},
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -20,7 +20,8 @@ use super::{Log, Position, SessionInfo, Store, listing, locked, reader::is_blank
 use crate::{
     error::{Code, Error, Result},
     files::{create_private_dir, sync_parent},
-    sandbox::os::{self, Stat},
+    sandbox::os::{self, FileExt, Stat},
+    saved_text::TextSource,
     task::blocking,
 };
 
@@ -58,10 +59,19 @@ struct SessionFile {
 
 struct Writer {
     file: Arc<File>,
+    source: Arc<TextSource>,
     /// The file's length, where it is known that nothing torn lies at its end.
     end: Option<u64>,
     /// Whether the file's name has yet to be synced.
     newly_named: bool,
+}
+
+impl Writer {
+    fn new(file: File, end: Option<u64>) -> Self {
+        let file = Arc::new(file);
+        // Whoever created it may not have synced its name.
+        Self { source: TextSource::new(file.clone()), file, end, newly_named: true }
+    }
 }
 
 impl Drop for Writer {
@@ -91,6 +101,10 @@ impl JsonlLog {
 impl Log for JsonlLog {
     fn path(&self) -> Option<PathBuf> {
         Some(self.0.path.clone())
+    }
+
+    fn source(&self) -> Option<Arc<TextSource>> {
+        self.0.writer.lock().as_ref().map(|writer| writer.source.clone())
     }
 
     fn name(&self) -> String {
@@ -185,7 +199,7 @@ impl SessionFile {
 
     /// Locks the file. One that doesn't exist yet is locked by `publish`.
     fn lock(&self) -> io::Result<()> {
-        let file = match os::extending(&mut File::options()).open(&self.path) {
+        let file = match File::options().read(true).write(true).open(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 self.vacant.store(true, Ordering::SeqCst);
                 return Ok(());
@@ -193,8 +207,7 @@ impl SessionFile {
             opened => opened?,
         };
         os::try_lock(&file)?;
-        // Whoever created it may not have synced its name.
-        let writer = Writer { file: Arc::new(file), end: None, newly_named: true };
+        let writer = Writer::new(file, None);
         // Its last writer may have replaced or removed it between the opening and the locking.
         if same_file::Handle::from_file(writer.file.try_clone()?)? != same_file::Handle::from_path(&self.path)? {
             return Err(ErrorKind::WouldBlock.into());
@@ -211,9 +224,8 @@ impl SessionFile {
         };
         if writer.end.take() != Some(at) {
             writer.file.set_len(at)?;
-            writer.file.seek(SeekFrom::Start(at))?;
         }
-        writer.file.write_all(lines)?;
+        writer.file.write_all_at(lines, at)?;
         writer.end = Some(at + lines.len() as u64);
         Ok(())
     }
@@ -236,7 +248,7 @@ impl SessionFile {
             ErrorKind::AlreadyExists => ErrorKind::WouldBlock.into(),
             _ => error,
         })?;
-        *self.writer.lock() = Some(Writer { file: Arc::new(file), end: Some(length), newly_named: true });
+        *self.writer.lock() = Some(Writer::new(file, Some(length)));
         self.vacant.store(false, Ordering::SeqCst);
         Ok(length)
     }

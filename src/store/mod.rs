@@ -13,6 +13,7 @@ mod journal;
 mod jsonl;
 mod left_out;
 mod listing;
+mod long_results;
 mod prompts;
 mod queue;
 pub mod reader;
@@ -41,7 +42,10 @@ pub use self::{
     queue::QueueEdit,
     reader::{corrupt, header as read_header},
 };
-use crate::error::{Code, Error, Result};
+use crate::{
+    error::{Code, Error, Result},
+    saved_text::TextSource,
+};
 
 /// A place where sessions are kept.
 #[async_trait]
@@ -68,6 +72,11 @@ pub trait Store: Send + Sync {
 pub trait Log: Send + Sync {
     /// The file, if it is one.
     fn path(&self) -> Option<PathBuf>;
+
+    /// The open file that this writer appends to, if there is one that can be read back.
+    fn source(&self) -> Option<Arc<TextSource>> {
+        None
+    }
 
     /// The log's name in error messages.
     fn name(&self) -> String;

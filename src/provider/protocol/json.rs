@@ -9,7 +9,7 @@ use serde::{
 };
 use serde_json::Value;
 
-use super::{Draft, Failure, per_tool::PerTool};
+use super::{Draft, Failure, per_tool::PerTool, turn::PartText};
 use crate::{message::ToolSpec, provider::utf8::Utf8Assembler};
 
 /// A buffer that JSON is appended to.
@@ -31,6 +31,14 @@ impl JsonWriter {
     /// As `json`, but several times as fast on long text.
     pub fn string(&mut self, text: &str) -> &mut Self {
         json_escape_simd::escape_into(text, &mut self.0);
+        self
+    }
+
+    pub fn text(&mut self, text: &PartText<'_>) -> &mut Self {
+        match text {
+            PartText::Plain(text) => _ = self.string(text),
+            PartText::Saved(text) => text.write_json(&mut self.0),
+        }
         self
     }
 

@@ -103,12 +103,12 @@ impl MediaPlan {
             (Form::Pdf { .. }, Block::File { data, name, .. }) => Part::Pdf { name: name.as_deref(), number, data },
             (Form::Omitted(why), Block::File { name, text, .. }) => {
                 let name = name.as_ref().map(|name| format!(" {name:?}")).unwrap_or_default();
-                Part::Text(match text.as_deref().filter(|text| !text.trim().is_empty()) {
-                    Some(text) => format!("The text of the attached file{name}:\n{text}").into(),
-                    None => format!("(file{name} left out: {}, and it has no text)", why.words(false)).into(),
+                Part::text(match text.as_deref().filter(|text| !text.trim().is_empty()) {
+                    Some(text) => format!("The text of the attached file{name}:\n{text}"),
+                    None => format!("(file{name} left out: {}, and it has no text)", why.words(false)),
                 })
             }
-            (Form::Omitted(why), _) => Part::Text(format!("(image left out: {})", why.words(true)).into()),
+            (Form::Omitted(why), _) => Part::text(format!("(image left out: {})", why.words(true))),
             _ => return None,
         })
     }

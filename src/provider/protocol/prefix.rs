@@ -20,10 +20,12 @@ use crate::message::{AssistantMessage, Message};
 
 /// Encoding yields the thread to other sessions after this many bytes.
 const BYTES_PER_YIELD: usize = 256 << 10;
+/// A reply and the turn after it are a piece of their own from this size on. Shorter ones are copied together.
+const LEAST_PIECE_BYTES: usize = 32 << 10;
 /// A shorter conversation is encoded again in less time than it takes to send, so its bytes aren't worth their memory.
 const LEAST_BYTES_KEPT: usize = 64 << 10;
 /// The KiB of encoded conversations that the whole process keeps. Past that, a server would hold each history twice.
-static ROOM: Semaphore = Semaphore::const_new(16 << 10);
+static ROOM: Semaphore = Semaphore::const_new(8 << 10);
 
 /// The last bytes of a user turn, without and with the protocol's cache marker.
 #[derive(Clone, Copy, Default)]
@@ -53,7 +55,9 @@ pub struct EncodedPrefix {
     /// The time of the latest reply that lost its thinking, and of the latest error result that lost its media.
     pub stale_thinking: Option<u64>,
     pub moved_from_error: Option<u64>,
-    /// The turns before the last reply.
+    /// The turns before the last reply: the pieces that are complete, and the one that may still grow.
+    complete: Vec<Bytes>,
+    complete_bytes: usize,
     earlier: Segment,
     /// The last reply, which takes `reply_bytes`, and the user turn after it.
     latest: Segment,
@@ -116,7 +120,8 @@ impl EncodedPrefix {
             }
         }
         let pieces = |segment: &Segment| [Bytes::from_owner(segment.clone()), segment.ending.cached.into()];
-        [&self.earlier, &self.latest].into_iter().flat_map(pieces).filter(|piece| !piece.is_empty()).collect()
+        let last = [&self.earlier, &self.latest].into_iter().flat_map(pieces);
+        self.complete.iter().cloned().chain(last).filter(|piece| !piece.is_empty()).collect()
     }
 
     /// What the thinking of the next reply is bound to.
@@ -135,7 +140,7 @@ impl EncodedPrefix {
     }
 
     fn len(&self) -> usize {
-        self.earlier.out.0.len() + self.latest.out.0.len()
+        self.complete_bytes + self.earlier.out.0.len() + self.latest.out.0.len()
     }
 
     fn write_user_turn(&mut self, inputs: &[Arc<Message>], target: &Target) {
@@ -160,8 +165,15 @@ impl EncodedPrefix {
             self.stale_thinking = Some(reply.timestamp);
         }
         let latest = std::mem::take(&mut self.latest);
-        Arc::make_mut(&mut self.earlier.out).raw(self.earlier.ending.plain).0.extend_from_slice(&latest.out.0);
-        self.earlier.ending = latest.ending;
+        if latest.out.0.len() < LEAST_PIECE_BYTES {
+            Arc::make_mut(&mut self.earlier.out).raw(self.earlier.ending.plain).0.extend_from_slice(&latest.out.0);
+            self.earlier.ending = latest.ending;
+        } else {
+            let piece = std::mem::replace(&mut self.earlier, latest);
+            let ending = piece.ending.plain;
+            self.complete_bytes += piece.out.0.len();
+            self.complete.extend([Bytes::from_owner(piece), ending.into()]);
+        }
         let out = Arc::make_mut(&mut self.latest.out);
         let turn = AssistantTurn::new(reply, is_stale, &mut self.ids, &self.preamble.renames, target);
         target.protocol.assistant_turn(out, &turn, target);

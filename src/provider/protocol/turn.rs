@@ -13,6 +13,7 @@ use sha2::{Digest, Sha256};
 use super::{Renames, Target, found::FoundTools, media::MediaPlan};
 use crate::message::{AssistantMessage, Block, Message, ToolSpec, UserContent};
 use crate::provider::draft::think_tags;
+use crate::saved_text::SavedText;
 
 const NO_RESULT: &str = "This call has no result. It may or may not have run.";
 /// The reply that is put between tool results and a prompt, for a host that wants one there.
@@ -37,7 +38,7 @@ pub struct CallResult<'a> {
 
 #[derive(Clone)]
 pub enum Part<'a> {
-    Text(Cow<'a, str>),
+    Text(PartText<'a>),
     Image {
         media_type: &'static str,
         data: &'a str,
@@ -48,6 +49,12 @@ pub enum Part<'a> {
         number: usize,
         data: &'a str,
     },
+}
+
+#[derive(Clone)]
+pub enum PartText<'a> {
+    Plain(Cow<'a, str>),
+    Saved(&'a SavedText),
 }
 
 /// One reply. It has thinking and signatures only if it came from the model now being asked.
@@ -116,11 +123,16 @@ pub fn read_signature<T: DeserializeOwned>(signature: Option<&str>) -> Option<T>
 }
 
 /// The texts in `parts`, joined by line feeds.
-pub fn text_of<'a>(parts: &'a [Part<'_>]) -> Cow<'a, str> {
-    let text = |part: &'a Part<'_>| if let Part::Text(text) = part { Some(&**text) } else { None };
+pub fn text_of<'a>(parts: &'a [Part<'_>]) -> PartText<'a> {
+    let text = |part: &'a Part<'_>| match part {
+        Part::Text(PartText::Plain(text)) => Some(Cow::Borrowed(&**text)),
+        Part::Text(PartText::Saved(text)) => Some(text.text().into()),
+        _ => None,
+    };
     match parts {
-        [Part::Text(only)] => Cow::Borrowed(only),
-        _ => parts.iter().filter_map(text).collect::<Vec<_>>().join("\n").into(),
+        [Part::Text(PartText::Saved(only))] => PartText::Saved(only),
+        [Part::Text(PartText::Plain(only))] => PartText::Plain(Cow::Borrowed(only)),
+        _ => PartText::Plain(parts.iter().filter_map(text).collect::<Vec<_>>().join("\n").into()),
     }
 }
 
@@ -135,8 +147,8 @@ pub fn data_url(media_type: &str, data: &str) -> String {
 }
 
 impl<'a> Part<'a> {
-    pub fn text(text: &'a str) -> Self {
-        Self::Text(text.into())
+    pub fn text(text: impl Into<Cow<'a, str>>) -> Self {
+        Self::Text(PartText::Plain(text.into()))
     }
 
     pub fn is_media(&self) -> bool {
@@ -193,7 +205,7 @@ impl<'a> UserTurn<'a> {
         }
         if !moved.is_empty() {
             let kind = if moved.iter().all(|part| matches!(part, Part::Image { .. })) { "images" } else { "files" };
-            moved.insert(0, Part::Text(format!("The {kind} in the tool results above:").into()));
+            moved.insert(0, Part::text(format!("The {kind} in the tool results above:")));
             turn.prompts.insert(0, moved);
         }
         if turn.results.is_empty() && turn.prompts.is_empty() && target.protocol.needs_user_turns() {
@@ -295,6 +307,7 @@ fn tool_name(name: &str) -> Cow<'_, str> {
 fn parts<'a>(blocks: &'a [Block], at: usize, if_empty: &'static str, media: &MediaPlan) -> Vec<Part<'a>> {
     let part = |(index, block): (usize, &'a Block)| match block {
         Block::Text { text, .. } => has_text(text).then(|| Part::text(text)),
+        Block::SavedText { text } => Some(Part::Text(PartText::Saved(text))),
         _ => media.part((at, index), block),
     };
     let parts: Vec<_> = blocks.iter().enumerate().filter_map(part).collect();

@@ -109,7 +109,7 @@ impl Protocol for Messages {
                         out.raw(r#"{"type":"tool_reference","tool_name":"#).json(&tool.name).raw("}");
                     })
                     .raw("}"),
-                [Part::Text(text)] => out.string(text).raw("}"),
+                [Part::Text(text)] => out.text(text).raw("}"),
                 parts => out.array(parts, part).raw("}"),
             };
         }
@@ -179,7 +179,7 @@ fn thinking_budget(effort: Effort, max_tokens: u64) -> Option<Value> {
 
 fn part(out: &mut JsonWriter, part: &Part<'_>) {
     match part {
-        Part::Text(text) => out.raw(r#"{"type":"text","text":"#).string(text).raw("}"),
+        Part::Text(text) => out.raw(r#"{"type":"text","text":"#).text(text).raw("}"),
         Part::Image { media_type, data } => {
             out.raw(r#"{"type":"image","source":{"type":"base64","media_type":"#).json(media_type);
             out.raw(r#","data":"#).string(data).raw("}}")

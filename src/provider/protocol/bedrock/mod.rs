@@ -149,7 +149,7 @@ fn effort_fields(request: &Request, target: &Target) -> Map<String, Value> {
 
 fn part(out: &mut JsonWriter, part: &Part<'_>) {
     match part {
-        Part::Text(text) => out.raw(r#"{"text":"#).string(text).raw("}"),
+        Part::Text(text) => out.raw(r#"{"text":"#).text(text).raw("}"),
         Part::Image { media_type, data } => {
             out.raw(r#"{"image":{"format":"#).json(media_type.trim_start_matches("image/"));
             out.raw(r#","source":{"bytes":"#).string(data).raw("}}}")

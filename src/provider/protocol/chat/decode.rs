@@ -8,7 +8,7 @@ use serde_json::{Value, json, value::RawValue};
 
 use super::super::json::{Text, add_openai_usage, parse};
 use super::super::{Draft, Failure, Progress, empty_thinking, sse::Decoder, stop};
-use super::{IN_CONTENT, template::DeltaTemplate};
+use super::IN_CONTENT;
 
 #[derive(Deserialize)]
 struct Chunk<'a> {
@@ -88,7 +88,6 @@ pub struct ChatDecoder {
     details: Vec<Value>,
     /// The words with which the model refused. The reason for finishing doesn't show a refusal.
     refusal: Vec<u8>,
-    template: DeltaTemplate,
 }
 
 impl Decoder for ChatDecoder {
@@ -99,10 +98,6 @@ impl Decoder for ChatDecoder {
     }
 
     fn event(&mut self, data: &[u8], draft: &mut Draft<'_>) -> Result<Progress, Failure> {
-        if let Some((block, more)) = self.template.read(data) {
-            draft.push_bytes(block, &more);
-            return Ok(Progress::Streaming);
-        }
         let chunk: Chunk<'_> = parse(data)?;
         let choice = chunk.choices.as_deref().and_then(<[_]>::first);
         let reports = [
@@ -118,12 +113,7 @@ impl Decoder for ChatDecoder {
         chunk.vendor_error(data).map_or(Ok(()), Err)?;
         let Some(choice) = choice else { return Ok(Progress::Streaming) };
         if let Some(delta) = choice.delta.as_ref().or(choice.message.as_deref().filter(|_| draft.is_empty())) {
-            let is_alone = reports.iter().all(Option::is_none) && choice.finish_reason.is_none();
-            if let Some(block) = self.delta(delta, draft)?
-                && let Some(piece) = delta.sole_piece().filter(|_| is_alone && choice.delta.is_some())
-            {
-                self.template.learn(data, piece, block);
-            }
+            self.delta(delta, draft)?;
         }
         let Some(reason) = choice.finish_reason.as_deref().filter(|reason| !reason.is_empty()) else {
             return Ok(Progress::Streaming);
@@ -164,35 +154,14 @@ impl Chunk<'_> {
     }
 }
 
-impl Delta<'_> {
-    /// The delta's string, borrowed from the event, if the delta carries exactly one string and nothing else.
-    fn sole_piece(&self) -> Option<&[u8]> {
-        let texts = [&self.content, &self.reasoning_content, &self.reasoning];
-        let mut said = texts.into_iter().filter(|text| !text.is_empty());
-        let has_details = self.reasoning_details.iter().flatten().next().is_some();
-        if has_details || !self.content.parts.is_empty() || !self.refusal.is_empty() {
-            return None;
-        }
-        match (said.next(), said.next(), self.tool_calls.as_deref().unwrap_or_default()) {
-            (Some(text), None, []) => Some(text),
-            (None, _, [Fragment { id: None, extra_content: None, function: Some(function), .. }]) => {
-                let raw = function.arguments.filter(|_| function.name.is_none())?.get();
-                Some(raw.strip_prefix('"')?.strip_suffix('"')?.as_bytes())
-            }
-            _ => None,
-        }
-    }
-}
-
 impl ChatDecoder {
-    /// Adds `delta` to the draft, and returns the last block that it changed.
-    fn delta(&mut self, delta: &Delta<'_>, draft: &mut Draft<'_>) -> Result<Option<usize>, Failure> {
+    fn delta(&mut self, delta: &Delta<'_>, draft: &mut Draft<'_>) -> Result<(), Failure> {
         // Some servers send the same words in both fields.
         let (field, reasoning) = match &delta.reasoning_content {
             text if text.is_empty() => ("reasoning", &delta.reasoning),
             text => ("reasoning_content", text),
         };
-        let mut last = self.think(reasoning, field, draft);
+        self.think(reasoning, field, draft);
         for detail in delta.reasoning_details.iter().flatten() {
             draft.count_bytes(crate::json::size(detail));
             self.add_detail(detail);
@@ -203,18 +172,18 @@ impl ChatDecoder {
         }
         self.refusal.extend_from_slice(&delta.refusal);
         for text in [&delta.content, &delta.refusal] {
-            last = draft.text_bytes(text).or(last);
+            draft.text_bytes(text);
         }
-        delta.tool_calls.iter().flatten().try_fold(last, |_, fragment| self.fragment(fragment, draft))
+        delta.tool_calls.iter().flatten().try_for_each(|fragment| self.fragment(fragment, draft))
     }
 
-    /// Adds `reasoning`, which came in `field`, to the draft, and returns its block.
-    fn think(&mut self, reasoning: &[u8], field: &str, draft: &mut Draft<'_>) -> Option<usize> {
-        let block = draft.thinking_bytes(reasoning)?;
-        if self.thinking.replace(block) != Some(block) {
+    /// Adds `reasoning`, which came in `field`, to the draft.
+    fn think(&mut self, reasoning: &[u8], field: &str, draft: &mut Draft<'_>) {
+        if let Some(block) = draft.thinking_bytes(reasoning)
+            && self.thinking.replace(block) != Some(block)
+        {
             draft.set_signature(block, field.into());
         }
-        Some(block)
     }
 
     /// Joins the streamed pieces of a reasoning text or summary, which must be sent back as one entry.
@@ -250,8 +219,8 @@ impl ChatDecoder {
         }
     }
 
-    /// Adds `fragment` to its tool call, and returns that call's block.
-    fn fragment(&mut self, fragment: &Fragment<'_>, draft: &mut Draft<'_>) -> Result<Option<usize>, Failure> {
+    /// Adds `fragment` to its tool call.
+    fn fragment(&mut self, fragment: &Fragment<'_>, draft: &mut Draft<'_>) -> Result<(), Failure> {
         let function = fragment.function.as_ref();
         let raw = function.and_then(|function| function.arguments).map_or("", RawValue::get).as_bytes();
         let quoted: Option<Text<'_>> = raw.starts_with(b"\"").then(|| parse(raw)).transpose()?;
@@ -272,7 +241,7 @@ impl ChatDecoder {
                 }
                 *block
             }
-            None if identity.id.is_empty() && identity.name.is_empty() && arguments.is_empty() => return Ok(None),
+            None if identity.id.is_empty() && identity.name.is_empty() && arguments.is_empty() => return Ok(()),
             _ => {
                 let block = draft.start_call(identity.id.clone(), identity.name.clone());
                 self.calls.push((identity, block));
@@ -284,7 +253,7 @@ impl ChatDecoder {
         if let Some(extra) = &fragment.extra_content {
             draft.set_signature(block, json!({ "extra_content": extra }).to_string());
         }
-        Ok(Some(block))
+        Ok(())
     }
 
     /// The latest of the calls that agree most with `identity`. An id counts for more than an index.

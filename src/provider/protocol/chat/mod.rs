@@ -1,7 +1,6 @@
 //! OpenAI's Chat Completions, as the many servers that copy it speak it.
 
 mod decode;
-mod template;
 
 use bytes::Bytes;
 use serde_json::{Value, json};
@@ -77,7 +76,7 @@ impl Protocol for ChatCompletions {
         }
         if !request.system_prompt.trim().is_empty() {
             let mut system = JsonWriter::default();
-            content(system.raw(r#",{"role":"system""#), &[Part::text(&request.system_prompt)], target);
+            content(system.raw(r#",{"role":"system""#), &[Part::text(&*request.system_prompt)], target);
             let ending = anthropic::cache_ending(&mut system, has_cache_markers(target));
             system.raw(ending.cached);
             turns.insert(0, system.0.into());
@@ -166,7 +165,7 @@ fn content(out: &mut JsonWriter, parts: &[Part<'_>], target: &Target) {
     if has_cache_markers(target) || parts.iter().any(Part::is_media) {
         out.array(parts, |out, part| {
             match part {
-                Part::Text(text) => out.raw(r#"{"type":"text","text":"#).string(text).raw("}"),
+                Part::Text(text) => out.raw(r#"{"type":"text","text":"#).text(text).raw("}"),
                 Part::Image { media_type, data } => {
                     out.raw(r#"{"type":"image_url","image_url":{"url":"#).string(&data_url(media_type, data)).raw("}}")
                 }
@@ -177,7 +176,7 @@ fn content(out: &mut JsonWriter, parts: &[Part<'_>], target: &Target) {
             };
         });
     } else {
-        out.string(&text_of(parts));
+        out.text(&text_of(parts));
     }
     out.raw("}");
 }

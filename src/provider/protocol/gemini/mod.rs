@@ -74,7 +74,7 @@ impl Protocol for GenerateContent {
             out.raw(r#",{"role":"user","parts":"#).array(&turn.results, |out, result| {
                 out.raw(r#"{"functionResponse":{"name":"#).json(result.name).field("id", call_id(result.id, target));
                 out.raw(if result.is_error { r#","response":{"error":"# } else { r#","response":{"output":"# });
-                out.string(&text_of(&result.parts)).raw("}");
+                out.text(&text_of(&result.parts)).raw("}");
                 if result.parts.iter().any(Part::is_media) {
                     out.raw(r#","parts":"#).array(result.parts.iter().filter(|part| part.is_media()), part);
                 }
@@ -159,7 +159,7 @@ fn thinking(request: &Request, target: &Target) -> Option<Value> {
 fn part(out: &mut JsonWriter, part: &Part<'_>) {
     let (media_type, data) = match part {
         Part::Text(text) => {
-            out.raw(r#"{"text":"#).string(text).raw("}");
+            out.raw(r#"{"text":"#).text(text).raw("}");
             return;
         }
         Part::Image { media_type, data } => (*media_type, data),

@@ -132,7 +132,7 @@ fn content(out: &mut JsonWriter, parts: &[Part<'_>]) {
     if parts.iter().any(Part::is_media) {
         out.array(parts, |out, part| {
             match part {
-                Part::Text(text) => out.raw(r#"{"type":"input_text","text":"#).string(text),
+                Part::Text(text) => out.raw(r#"{"type":"input_text","text":"#).text(text),
                 Part::Image { media_type, data } => {
                     out.raw(r#"{"type":"input_image","detail":"auto","image_url":"#).string(&data_url(media_type, data))
                 }
@@ -144,7 +144,7 @@ fn content(out: &mut JsonWriter, parts: &[Part<'_>]) {
             .raw("}");
         });
     } else {
-        out.string(&text_of(parts));
+        out.text(&text_of(parts));
     }
     out.raw("}");
 }
