@@ -1,6 +1,6 @@
 // Providers' keys and dotenv secrets that tools come across.
 
-import { readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { readFileSync, symlinkSync, utimesSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { createBashTool, createReadTool } from "loop-sdk";
 import { describe, expect, test } from "vitest";
@@ -113,16 +113,42 @@ describe("a dotenv file's secrets", () => {
     expect(await text("bash", { command: "echo NEW_KEY=k$((6 * 7))-000000 | tee -a .env" })).not.toContain("k42");
   });
 
-  test.each([{ command: "cd app && cat .env" }, { command: "cat .env", cwd: "app" }])(
-    "of a file that a script has just made in a subfolder are masked for %j",
-    async (args) => {
-      const files = { "app/a": "", "setup.sh": `echo API_TOKEN=${SECRET} > app/.env` };
-      const replies = [call("bash", { command: "sh setup.sh" }), call("bash", args), "Done"];
-      const session = await scripted(replies, { files, permissionPreset: "workspace-write" });
-      await session.prompt("Go");
-      expect(results(session)[1].text).toBe(`API_TOKEN=${MASK}\n`);
-    },
-  );
+  test.each([
+    { command: "cd app/web && cat .env" },
+    { command: "cat .env", cwd: "app/web" },
+    { command: "grep -rh TOKEN app" },
+  ])("of a file that a script has just made in a subfolder are masked for %j", async (args) => {
+    const files = { "app/a": "", "setup.sh": `mkdir app/web; echo API_TOKEN=${SECRET} > app/web/.env` };
+    const replies = [call("bash", { command: "sh setup.sh" }), call("bash", args), "Done"];
+    const session = await scripted(replies, { files, permissionPreset: "workspace-write" });
+    const events = eventsOf(session);
+    await session.prompt("Go");
+    expect(results(session)[1].text).toBe(`API_TOKEN=${MASK}\n`);
+    expect(JSON.stringify(events)).not.toMatch(PART);
+  });
+
+  test("of a file that the host's tool has made are masked, also in a folder that had long been unchanged", async () => {
+    const cwd = scratch({ "app/web/a": "" });
+    for (const folder of ["", "app", "app/web"]) utimesSync(join(cwd, folder), 1, 1);
+    const make = () => writeFileSync(join(cwd, "app/web/.env"), DOTENV) ?? SECRET;
+    const tools = [tool("idle", () => "Idle"), tool("make", make)];
+    const session = await scripted([call("idle"), call("make"), "Done"], { cwd, tools });
+    await session.prompt("Go");
+    expect(results(session)[1].text).toBe(MASK);
+  });
+
+  test("of a file that the search doesn't reach are masked if the output names it", async () => {
+    const { text } = await workbench({ "work/node_modules/a/.env": DOTENV });
+    expect(await text("bash", { command: "grep -rn TOKEN ." })).toBe(`./node_modules/a/.env:1:API_TOKEN=${MASK}\n`);
+  });
+
+  test("are masked in the saved output of the command that wrote them", async () => {
+    const { text } = await workbench({ "work/app/a": "", "work/setup.sh": `echo API_TOKEN=${SECRET} | tee app/.env` });
+    const long = await text("bash", { command: "seq 3000; sh setup.sh" });
+    expect(long).not.toMatch(PART);
+    const saved = readFileSync(long.match(/All of it is in (\S+)/)[1], "utf8");
+    expect(saved.split("\n").slice(2999)).toEqual(["3000", `API_TOKEN=${MASK}`, ""]);
+  });
 
   test("are masked in the own workspace of a tool from createBashTool", async () => {
     const tools = [createBashTool(scratch({ ".env": DOTENV }))];

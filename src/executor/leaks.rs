@@ -2,6 +2,7 @@
 
 use std::{
     borrow::Cow,
+    collections::BTreeSet,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -18,9 +19,9 @@ use crate::{
     json,
     message::Block,
     permission::{Access, Permissions},
-    secret::is_dotenv,
+    secret::{Secrets, is_dotenv},
     task::blocking,
-    tool::{Arguments, Changes, CheckedTool, ToolContext, limit},
+    tool::{Arguments, Changes, CheckedTool, ToolContext, limit, output},
     workspace::real_path,
 };
 
@@ -33,14 +34,37 @@ fn may_learn(permissions: &Permissions, path: &Path) -> bool {
     policy.preset_read_access(permissions.preset(), &real_path(&policy.cwd.join(path))) == Access::Allowed
 }
 
+/// The paths of dotenv files in `texts`, whose words end at white space, at the shell's signs and at any of `ends`.
+fn named_files<'a>(texts: impl Iterator<Item = &'a str>, ends: &str) -> BTreeSet<PathBuf> {
+    let is_end = |c: char| c.is_whitespace() || "\"'`;|&<>()=".contains(c) || ends.contains(c);
+    let words = texts.filter(|text| text.contains(".env")).flat_map(|text| text.split(is_end));
+    words.map(Path::new).filter(|word| is_dotenv(word)).map(PathBuf::from).collect()
+}
+
+/// Learns the secrets of the `named` files, which start at the workspace. It blocks.
+fn learn_named(secrets: &Secrets, permissions: &Permissions, named: &BTreeSet<PathBuf>) {
+    let policy = &permissions.policy;
+    let files = named.iter().map(|path| policy.cwd.join(policy.env.expand(path))).filter(|path| path.is_file());
+    secrets.add_files(files, |path| may_learn(permissions, path));
+}
+
+/// Learns the secrets in all folders of the workspace of `context`, and those of the `named` files.
+pub(super) async fn learn_workspace(context: &ToolContext, named: BTreeSet<PathBuf>) {
+    let (secrets, permissions) = (context.secrets.clone(), context.permissions.clone());
+    let learn = move || {
+        secrets.add_folder(&permissions.policy.cwd, |path| may_learn(&permissions, path));
+        learn_named(&secrets, &permissions, &named);
+        Ok(())
+    };
+    _ = blocking(learn).await;
+}
+
 impl Executor {
     /// Brings the secrets up to date for a call with these `arguments`. The search of the workspace is `deep` once in
     /// each run, and whenever an argument names a dotenv file, since a command may mean one in any folder. A file that
     /// the search doesn't reach counts once an argument gives its path.
     pub async fn learn_secrets(&self, arguments: &Arguments, deep: bool) {
-        let texts = arguments.values().filter_map(|value| value.as_str()).filter(|text| text.contains(".env"));
-        let words = texts.flat_map(|text| text.split(|c: char| c.is_whitespace() || "\"'`;|&<>()=".contains(c)));
-        let named: Vec<_> = words.map(Path::new).filter(|word| is_dotenv(word)).map(PathBuf::from).collect();
+        let named = named_files(arguments.values().filter_map(|value| value.as_str()), "");
         let deep = deep || !named.is_empty();
         let searches = self.has_workspace && (deep || self.context.secrets.is_stale());
         if !searches && named.is_empty() {
@@ -48,32 +72,42 @@ impl Executor {
         }
         let (secrets, permissions) = (self.context.secrets.clone(), self.context.permissions.clone());
         let learn = move || {
-            let policy = &permissions.policy;
-            let may_read = |path: &Path| may_learn(&permissions, path);
             if searches {
-                secrets.refresh(&policy.cwd, deep, may_read);
+                secrets.refresh(&permissions.policy.cwd, deep, |path| may_learn(&permissions, path));
             }
-            let named = named.iter().map(|path| policy.cwd.join(policy.env.expand(path)));
-            named.filter(|path| path.is_file() && may_read(path)).for_each(|path| secrets.add_file(&path));
+            learn_named(&secrets, &permissions, &named);
             Ok(())
         };
         _ = blocking(learn).await;
     }
 
-    /// Learns the secrets in the workspace of a `tool` from `createBashTool`, which need not be the session's.
-    /// `context` is the one that the tool runs with.
-    pub(super) async fn learn_tool_workspace(&self, tool: &CheckedTool, context: &ToolContext) {
+    /// Whether `tool` is from `createBashTool`, and has a workspace that is not the session's. `context` is the one that
+    /// the tool runs with.
+    pub(super) fn has_own_workspace(&self, tool: &CheckedTool, context: &ToolContext) -> bool {
         let (own, shared) = (&context.permissions, &self.context.permissions);
         let is_searched = self.has_workspace && own.policy.cwd == shared.policy.cwd;
-        if tool.effects.changes != Changes::WhatPresetAllows || Arc::ptr_eq(own, shared) || is_searched {
-            return;
+        tool.effects.changes == Changes::WhatPresetAllows && !Arc::ptr_eq(own, shared) && !is_searched
+    }
+
+    /// Learns the secrets that a call of `tool` may have written, before its `output` is masked.
+    pub(super) async fn learn_written(
+        &self,
+        tool: &CheckedTool,
+        arguments: &Arguments,
+        output: Option<&ToolOutput>,
+        context: &ToolContext,
+    ) {
+        let before = context.secrets.masker();
+        self.learn_secrets(arguments, false).await;
+        let writes_anywhere = tool.effects.changes != Changes::DeclaredFiles;
+        if (writes_anywhere && self.has_workspace) || self.has_own_workspace(tool, context) {
+            // `grep` puts a colon after each file's name.
+            let named = output.map(|output| named_files(output.content.iter().filter_map(Block::as_text), ":"));
+            learn_workspace(context, named.unwrap_or_default()).await;
         }
-        let (secrets, permissions) = (context.secrets.clone(), own.clone());
-        let learn = move || {
-            secrets.add_folder(&permissions.policy.cwd, |path| may_learn(&permissions, path));
-            Ok(())
-        };
-        _ = blocking(learn).await;
+        if let Some(output) = output.filter(|_| !Arc::ptr_eq(&before, &context.secrets.masker())) {
+            output::mask_saved(output, context).await;
+        }
     }
 
     /// Refuses a call that would write a mask over its secret, as one that rewrites the whole file would.

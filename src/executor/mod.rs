@@ -127,10 +127,10 @@ impl Executor {
             self.checkpoint(tool, &plan.operations, context).await?;
             self.journal.stage(Record::ToolsStarted { tool_call_ids: vec![call.id.clone()] });
             self.journal.save().await.map_err(|error| batch.fail(error))?;
-            self.learn_tool_workspace(tool, context).await;
+            if self.has_own_workspace(tool, context) {
+                leaks::learn_workspace(context, Default::default()).await;
+            }
             let outcome = plan.work.await;
-            // The command may have written a secret, and printed it too.
-            self.learn_tool_workspace(tool, context).await;
             self.tell_instructions(&plan.operations).await;
             outcome
         };
@@ -142,7 +142,8 @@ impl Executor {
             return outcome;
         }
         if tool.effects.changes != Changes::Nothing {
-            self.learn_secrets(&call.arguments, false).await;
+            // On the heap, so that a call that only reads doesn't carry this future.
+            Box::pin(self.learn_written(tool, &call.arguments, outcome.as_ref().ok(), context)).await;
         }
         if !self.hooks.present.after_tool_call {
             return outcome;

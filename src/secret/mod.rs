@@ -5,9 +5,10 @@
 
 pub mod dotenv;
 mod mask;
+mod search;
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::HashMap,
     fs,
     path::{Path, PathBuf},
     sync::Arc,
@@ -16,14 +17,12 @@ use std::{
 
 use parking_lot::Mutex;
 
+use self::search::Search;
 pub use self::{
     dotenv::{dotenv_variables, is_dotenv},
     mask::{MaskedReader, Masker, StreamMasker},
 };
 use crate::text::read_user_file;
-
-/// How many names the search for a workspace's dotenv files looks at. It takes the shallowest folders first.
-const MAX_SEARCH_ENTRIES: usize = 5_000;
 
 /// The secrets that one session knows of. It never forgets one, since a copy of an old value may lie anywhere.
 pub struct Secrets(Option<Mutex<Known>>);
@@ -33,6 +32,8 @@ struct Known {
     masker: Arc<Masker>,
     /// The dotenv files and the workspace folder, each as it was when it was last read.
     versions: HashMap<PathBuf, Option<Version>>,
+    /// For each workspace in which a call may have made files, what the last search saw.
+    searches: HashMap<PathBuf, Search>,
 }
 
 type Version = (u64, SystemTime);
@@ -78,17 +79,26 @@ impl Secrets {
         let Some(known) = &self.0 else { return };
         self.note_version(root);
         let mut files: Vec<_> = known.lock().versions.keys().filter(|path| *path != root).cloned().collect();
-        files.extend(search(root, deep));
-        for file in files {
-            if may_read(&file) { self.add_file(&file) } else { _ = known.lock().versions.remove(&file) }
-        }
+        files.extend(Search::default().run(root, deep));
+        self.add_files(files, may_read);
     }
 
-    /// Learns the secrets of the dotenv files in `folder` and its subfolders that `may_read` accepts. It may block.
+    /// Learns the secrets of the dotenv files in `folder` and its subfolders that `may_read` accepts. It remembers the
+    /// folders, so that it is quick enough to follow each command. It may block.
     pub fn add_folder(&self, folder: &Path, may_read: impl Fn(&Path) -> bool) {
-        for file in search(folder, true) {
-            if may_read(&file) {
-                self.add_file(&file);
+        let Some(known) = &self.0 else { return };
+        let mut search = known.lock().searches.remove(folder).unwrap_or_default();
+        self.add_files(search.run(folder, true), may_read);
+        known.lock().searches.insert(folder.into(), search);
+    }
+
+    /// Learns the secrets of those of the dotenv `files` that are new or changed, and that `may_read` accepts.
+    pub fn add_files(&self, files: impl IntoIterator<Item = PathBuf>, may_read: impl Fn(&Path) -> bool) {
+        let Some(known) = &self.0 else { return };
+        for file in files {
+            let last = known.lock().versions.get(&file).copied();
+            if last != Some(version(&file)) {
+                if may_read(&file) { self.add_file(&file) } else { _ = known.lock().versions.remove(&file) }
             }
         }
     }
@@ -110,22 +120,4 @@ impl Secrets {
 
 fn version(path: &Path) -> Option<Version> {
     fs::metadata(path).and_then(|found| Ok((found.len(), found.modified()?))).ok()
-}
-
-fn search(root: &Path, deep: bool) -> Vec<PathBuf> {
-    let (mut folders, mut found, mut budget) = (VecDeque::from([root.to_owned()]), Vec::new(), MAX_SEARCH_ENTRIES);
-    while let Some(folder) = folders.pop_front().filter(|_| budget > 0) {
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten().take(budget) {
-            budget -= 1;
-            let name = entry.file_name();
-            if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                found.extend(is_dotenv(Path::new(&name)).then(|| entry.path()));
-            } else if deep && name != ".git" && name != "node_modules" {
-                folders.push_back(entry.path());
-            }
-        }
-    }
-    // The usual one counts even in a folder that is too large to list.
-    found.extend(Some(root.join(".env")).filter(|usual| budget == 0 && usual.exists()));
-    found
 }

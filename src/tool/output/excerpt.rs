@@ -9,6 +9,7 @@ use std::{
 
 use crate::{
     error::{Error, Result},
+    secret::Masker,
     shell::Shell,
     tool::limit::{self, MAX_BYTES, MAX_LINES},
 };
@@ -116,10 +117,25 @@ impl SavedFile {
     }
 }
 
-fn make_room(folder: &Path) {
+/// Masks the saved files that `notes` name. One that can't be masked is removed.
+pub fn mask_saved(notes: &str, shell: &Shell, masker: &Masker) -> Result<()> {
+    let saved = saved_files(&shell.temp_folder()?.output).map(|entry| entry.path());
+    for path in saved.filter(|path| notes.contains(&*path.to_string_lossy())) {
+        if fs::read(&path).and_then(|bytes| fs::write(&path, masker.mask_bytes(&bytes))).is_err() {
+            _ = fs::remove_file(path);
+        }
+    }
+    Ok(())
+}
+
+fn saved_files(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let entries = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()));
-    let mut files: Vec<_> = entries.filter_map(|entry| Some((entry.metadata().ok()?, entry.path()))).collect();
+    entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()))
+}
+
+fn make_room(folder: &Path) {
+    let mut files: Vec<_> =
+        saved_files(folder).filter_map(|entry| Some((entry.metadata().ok()?, entry.path()))).collect();
     files.sort_by_key(|(found, _)| std::cmp::Reverse(found.modified().ok()));
     let mut total = 0;
     for (found, path) in files {

@@ -29,6 +29,16 @@ impl Report {
     }
 }
 
+/// Masks again the saved file that `output` points to, because its call has brought new secrets.
+pub async fn mask_saved(output: &ToolOutput, context: &ToolContext) {
+    let texts = output.content.iter().filter_map(Block::as_text);
+    let notes: String = texts.flat_map(str::lines).filter(|line| names_saved_file(line)).collect();
+    if !notes.is_empty() {
+        let (shell, masker) = (context.shell.clone(), context.secrets.masker());
+        _ = blocking(move || excerpt::mask_saved(&notes, &shell, &masker)).await;
+    }
+}
+
 /// `output`, which is masked already, with its text blocks together within the limits. Images stay.
 pub async fn cut(mut output: ToolOutput, context: &ToolContext) -> ToolOutput {
     let texts = output.content.iter().filter_map(Block::as_text);
