@@ -1,8 +1,9 @@
-import { readdirSync, statSync } from "node:fs";
+import { readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { utf16, workbench } from "../support/files";
-import { scripted } from "../support/scratch";
+import { PRELUDE } from "../support/saved";
+import { call, results, scratch, scripted, startScript } from "../support/scratch";
 
 const patch = (...lines) => ({ input: ["*** Begin Patch", ...lines, "*** End Patch"].join("\n") });
 const update = (path, old, fresh) => `*** Update File: ${path}\n@@\n-${old}\n+${fresh}`;
@@ -158,5 +159,52 @@ describe("approvals", () => {
     });
     expect(await error("apply_patch", both)).toContain("void");
     expect(tree()).toEqual({ ...UNCHANGED, a: "one\nmore\n" });
+  });
+});
+
+describe("after a kill in the middle of a patch", () => {
+  const names = Array.from({ length: 190 }, (_, n) => `d/${n}`);
+  const updates = names.map((name) => update(name, "old", "new"));
+  const move = (from, to) => `*** Update File: ${from}\n*** Move to: ${to}`;
+
+  /** Kills a process once its patch has changed the first of `names`, and before the last. */
+  async function killed(...sections) {
+    const reply = JSON.stringify(call("apply_patch", patch(...sections)));
+    for (let tries = 0; tries < 30; tries++) {
+      const cwd = scratch({ ...Object.fromEntries(names.map((name) => [name, "old\n"])), a: "one\n", b: "two\n" });
+      const read = (path) => readFileSync(join(cwd, path), "utf8");
+      const options = { cwd, agentDir: scratch(), sessionKey: "k", tools: ["apply_patch"], checkpoints: false };
+      const { child, done } = startScript(`${PRELUDE}
+        const session = await open([${reply}, "Done"], { ...${JSON.stringify(options)}, permissionPreset: "workspace-write" });
+        await session.prompt("Go");`);
+      const end = Date.now() + 20_000;
+      while (read(names[0]) === "old\n" && Date.now() < end);
+      child.kill("SIGKILL");
+      await done;
+      if (read(names.at(-1)) === "old\n") return { cwd, read, session: await scripted(["Done"], options) };
+    }
+    throw new Error("No kill came in time.");
+  }
+
+  test.each([
+    ["resumes", (session) => session.resume()],
+    ["gets a new prompt", (session) => session.prompt("Go on")],
+  ])("a model that %s is told which files changed, and a moved file is not lost", async (_, goOn) => {
+    const { cwd, read, session } = await killed(...updates, move("a", "c"), "*** Delete File: b");
+    await goOn(session);
+    const [changed, unchanged] = ["new\n", "old\n"].map((text) => names.filter((name) => read(name) === text));
+    expect(results(session)[0].text.split("\n").slice(1)).toEqual([
+      `Changed: ${changed.join(", ")}`,
+      `Not changed: ${[...unchanged, "a", "c", "b"].join(", ")}`,
+    ]);
+    expect([read("a"), read("b")]).toEqual(["one\n", "two\n"]);
+    expect(readdirSync(cwd, { recursive: true }).sort()).toEqual(["a", "b", "d", ...names].sort());
+  });
+
+  test("the model is told where a file is that had made way for another", async () => {
+    const { read, session } = await killed(update("a", "one", "1"), ...updates, move("a", "c"), move("b", "a"));
+    await session.resume();
+    const spare = results(session)[0].text.match(/What was to be moved to c is in (\S+)/)[1];
+    expect([read("a"), read(spare)]).toEqual(["two\n", "1\n"]);
   });
 });

@@ -104,6 +104,17 @@ describe("edit", () => {
     expect(read("a")).toBe("a = 2\nb = 1\nb = 3\n");
   });
 
+  test("creates a file that doesn't exist if its one oldText is empty", async () => {
+    const { text, error, read, cwd } = await workbench({ "work/a": "" });
+    expect(await text("edit", { file_path: "new/b", old_string: "", new_string: "x\n" })).toMatch(/^Created new\/b\./);
+    expect(await error("edit", { path: "new/b", edits: swap("", "y") })).toContain("is empty");
+    expect(read("new/b")).toBe("x\n");
+    await text("edit", { file_path: "empty", old_string: "", new_string: "" });
+    expect(read("empty")).toBe("");
+    expect(await error("edit", { path: "c", edits: [...swap("", "x"), ...swap("x", "y")] })).toContain("doesn't exist");
+    expect(readdirSync(cwd).sort()).toEqual(["a", "empty", "new"]);
+  });
+
   test("shows the nearest text on a miss", async () => {
     const filler = "const other = compute(input);\n".repeat(50);
     const meant = "\tif (user.isAdmin) {\n\t\treturn grant(user);";

@@ -15,8 +15,10 @@ use crate::{
     event::{MessageEvent, ToolOutput},
     message::{Message, ToolResultMessage},
     store::{Entry, OpenCall},
+    task::blocking,
     tool::{
         Toolset,
+        file::Intent,
         repair::{Assumed, repair},
     },
 };
@@ -92,7 +94,10 @@ impl Executor {
             for (open, assumed) in group {
                 let batch = &batch;
                 results.push_back(async move {
-                    (open, if may_run { self.execute(&open.call, assumed, batch).await } else { Some(abandoned(open)) })
+                    match may_run {
+                        true => (open, self.execute(&open.call, assumed, batch).await),
+                        false => (open, Some(self.abandoned(open).await)),
+                    }
                 });
             }
             // The calls go on while a result is saved. One that stood still could hold the journal, which the save needs.
@@ -123,7 +128,7 @@ impl Executor {
     /// Gives each open call a result without running it, because a new prompt takes its place.
     pub async fn abandon_open_calls(&self) -> Result<()> {
         for open in self.open_calls() {
-            let result = abandoned(&open).answering(&open.call);
+            let result = self.abandoned(&open).await.answering(&open.call);
             self.record(ToolResultMessage { from_earlier_prompt: Some(true), ..result }, false).await?;
         }
         Ok(())
@@ -143,10 +148,20 @@ impl Executor {
         self.context.events.flush().await;
         Ok(())
     }
-}
 
-/// The result of a call that will not run, or not again.
-fn abandoned(open: &OpenCall) -> ToolOutput {
-    let not_started = if open.subagent.is_some() { GIVEN_UP } else { NOT_RUN };
-    ToolOutput::error(if open.started { INTERRUPTED } else { not_started })
+    /// The result of a call that will not run, or not again.
+    async fn abandoned(&self, open: &OpenCall) -> ToolOutput {
+        let text = match (open.started, &open.subagent) {
+            (true, _) => INTERRUPTED,
+            (false, Some(_)) => GIVEN_UP,
+            (false, None) => return ToolOutput::error(NOT_RUN),
+        };
+        let (context, has_workspace) = (self.context.clone(), self.has_workspace);
+        let settle = move || {
+            let left = if has_workspace { Intent::left_behind(&context) } else { Vec::new() };
+            Ok(left.iter().filter_map(|intent| intent.settle(&context)).collect::<Vec<_>>())
+        };
+        let files = blocking(settle).await.unwrap_or_default();
+        ToolOutput::error(files.iter().fold(text.to_owned(), |text, files| format!("{text}\n{files}")))
+    }
 }

@@ -74,12 +74,15 @@ impl Tool for Edit {
             return Err(Error::tool(format!("edits must have 1 to {MAX_EDITS} entries, and has {count}.")));
         }
         let (name, own) = (path.clone(), context.clone());
-        let rewrite = Change::Rewrite(Box::new(move |old| {
+        let is_whole_file = matches!(&edits[..], [only] if only.old_text.is_empty());
+        let change = if is_whole_file { Change::Fill } else { Change::Rewrite };
+        let rewrite = change(Box::new(move |old| {
             splice::apply(old, &edits, &own.secrets.masker(), &own.cancel)
                 .map_err(|why| Error::tool(format!("{name} was not changed. {why}")))
         }));
-        let report = move |Changed { path, .. }: &Changed| {
-            format!("Made {count} edit{} in {path}.", if count == 1 { "" } else { "s" })
+        let report = move |Changed { path, existed, .. }: &Changed| match existed {
+            true => format!("Made {count} edit{} in {path}.", if count == 1 { "" } else { "s" }),
+            false => format!("Created {path}."),
         };
         Ok(Plan { justification, ..file::change(context, &path, rewrite, report).await? })
     }

@@ -9,12 +9,12 @@ use std::{
 };
 
 use parking_lot::{Mutex, MutexGuard};
-use sha2::{Digest, Sha256};
 
 use super::{
     commit::commit,
     diff::{self, diff},
     draft::{Change, Draft, Outcome},
+    intent::Intent,
     locate::{Located, locate, may_read},
     seen, stale_approval, with_notes,
 };
@@ -159,7 +159,7 @@ impl Job {
         let Some((_, Ok(Shown { before_digest, diff, outcome }))) = files.find(|(known, _)| **known == target) else {
             return Ok(Operation::FileRead { target });
         };
-        let after_digest = outcome.bytes().map(|bytes| hex::encode(Sha256::digest(bytes)));
+        let after_digest = outcome.digest();
         Ok(Operation::FileWrite { target, before_digest: before_digest.clone(), after_digest, diff: diff.clone() })
     }
 
@@ -230,6 +230,7 @@ impl Job {
         let changing = drafts.iter().filter(|draft| draft.entry.kind().is_some() || draft.after().is_some());
         let diffs = changing.map(|draft| diff(draft, &masker, diff::FOR_RESULT).map_err(draft.failed()));
         let details = serde_json::json!({ "diff": diffs.collect::<Result<String>>()? });
+        let _intent = Intent::write(&self.context, &drafts)?;
         commit(&mut drafts)?;
         let mut notes: Vec<_> = self.paths.iter().filter_map(|path| path.located.note.clone()).collect();
         notes.dedup();

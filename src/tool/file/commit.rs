@@ -1,7 +1,7 @@
 //! Puts drafts on the disk, all of them or none. Every change that a file tool makes happens here.
 //!
 //! Of several files, all new content is first written beside its place, so a full disk or a missing right shows before
-//! anything has changed. What is left is to rename, and a failure of that is undone.
+//! anything has changed. What is left is to rename, and a failure of that is undone. `intent` covers a kill.
 
 use std::{fs, io, path::PathBuf};
 
@@ -63,12 +63,13 @@ fn commit_several(drafts: &mut [Draft], done: &mut Vec<(usize, Old)>) -> Result<
             old.map_or(Old::Nothing, Old::Bytes),
         ));
     }
-    for (at, draft) in drafts.iter().enumerate().filter(|(_, it)| it.after().is_none() && it.entry.kind().is_some()) {
-        done.push((at, Old::SetAside(draft.entry.set_aside().map_err(draft.failed())?)));
-    }
     for (at, new, old) in staged {
         drafts[at].entry.install(new).map_err(drafts[at].failed())?;
         done.push((at, old));
+    }
+    // Removals come last, so that a kill never leaves a moved file at neither of its places.
+    for (at, draft) in drafts.iter().enumerate().filter(|(_, it)| it.after().is_none() && it.entry.kind().is_some()) {
+        done.push((at, Old::SetAside(draft.entry.set_aside().map_err(draft.failed())?)));
     }
     Ok(())
 }

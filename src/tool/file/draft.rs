@@ -28,6 +28,8 @@ pub enum Change {
     Create(String),
     /// Makes the new bytes of an existing file from the old ones.
     Rewrite(Rewrite),
+    /// Like `Rewrite`, but takes a missing file for an empty one.
+    Fill(Rewrite),
     /// Makes bytes to add from the old ones, which are `None` if there is no file. What another process adds at the
     /// same time is kept too.
     Append(Addition),
@@ -86,6 +88,11 @@ impl Outcome {
     pub fn bytes(&self) -> Option<&[u8]> {
         if let Content::Bytes(bytes) = &self.content { Some(bytes) } else { None }
     }
+
+    /// The SHA-256 of the new bytes.
+    pub fn digest(&self) -> Option<String> {
+        self.bytes().map(|bytes| hex::encode(Sha256::digest(bytes)))
+    }
 }
 
 impl<'a> Draft<'a> {
@@ -131,7 +138,8 @@ impl<'a> Draft<'a> {
                 let error = Error::tool(format!("{} doesn't exist. Use write to create it.", self.name()));
                 return Err(suggest::if_missing(error, self.context, &self.target));
             }
-            Change::Rewrite(rewrite) => {
+            Change::Rewrite(rewrite) | Change::Fill(rewrite) => {
+                self.outcome.is_known |= !self.exists();
                 let Rewritten { bytes, notes } = rewrite(&self.take_bytes()?)?;
                 self.outcome.notes.extend(notes);
                 Content::Bytes(bytes)

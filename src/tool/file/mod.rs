@@ -6,6 +6,7 @@ mod change;
 mod commit;
 mod diff;
 mod draft;
+mod intent;
 mod locate;
 pub mod lookalike;
 pub mod seen;
@@ -24,6 +25,7 @@ use self::locate::{Located, locate};
 pub use self::{
     change::{Changed, Step, change, change_all},
     draft::{Change, MAX_EDIT_BYTES, Rewritten},
+    intent::Intent,
     locate::absolute,
 };
 use super::{Plan, ToolContext};
