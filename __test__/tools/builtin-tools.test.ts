@@ -4,7 +4,7 @@ import { Agent, createBashTool, createEditTool, createReadTool, createWriteTool,
 import { scriptedModel } from "loop-sdk/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { swap, workbench } from "../support/files";
-import { call, failureOf, scratch } from "../support/scratch";
+import { call, failureOf, results, scratch, scripted } from "../support/scratch";
 
 const writable = { permissionPreset: "workspace-write" };
 const write = { path: "a", content: "old" };
@@ -54,6 +54,38 @@ describe("called directly", () => {
     expect(() => createReadTool(cwd, { preset: "x" })).toThrow("unknown field `preset`");
     expect(() => createReadTool(join(cwd, "missing"))).toThrow("missing");
     expect(readdirSync(cwd)).toEqual([]);
+  });
+});
+
+describe("those of one workspace share their temporary files", () => {
+  const make = (cwd) => [createWriteTool(cwd, writable), createBashTool(cwd, writable), createReadTool(cwd)];
+  const steps = [
+    ["write", { path: "$TMPDIR/in", content: "noted" }],
+    ["bash", { command: 'cp "$TMPDIR/in" "$TMPDIR/out"' }],
+    ["read", { path: "$TMPDIR/out" }],
+  ];
+
+  test("when called directly, but not with another workspace's", async () => {
+    const [write, bash, read] = make(scratch());
+    await write.execute(steps[0][1]);
+    await bash.execute(steps[1][1]);
+    expect(await textOf(read, steps[2][1])).toBe("noted");
+    const path = (await textOf(bash, { command: "seq 5000" })).match(/All of it is in (\S+)/)[1];
+    expect(await textOf(read, { path, offset: 5000 })).toBe("5000\n");
+    expect(await failureOf(createReadTool(scratch()).execute({ path }))).toBeInstanceOf(PermissionError);
+  });
+
+  test.each([
+    ["each other", () => make(scratch())],
+    ["the session's own", (cwd) => ["write", createBashTool(cwd), "read"]],
+  ])("in a session, with %s, but not with another session's", async (_, toolsFor) => {
+    const cwd = scratch();
+    const options = { ...writable, cwd, tools: toolsFor(cwd) };
+    const calls = steps.map(([name, args]) => call(name, args));
+    const [session, other] = [await scripted([...calls, "Done"], options), await scripted([calls[2], "Done"], options)];
+    await session.prompt("Go");
+    await other.prompt("Go");
+    expect([results(session)[2].text, results(other)[0].isError]).toEqual(["noted", true]);
   });
 });
 

@@ -2,8 +2,11 @@
 //!
 //! Called directly, it answers to those limits alone. In a session it also answers to the session: the lower of the two
 //! presets holds, so that listing such a tool never lifts the session's, and requests go to the session's handler.
+//!
+//! The tools of one workspace share a shell, and so their `$TMPDIR`, if they have the same caller or are all called directly.
 
 use std::{
+    collections::BTreeMap,
     path::PathBuf,
     sync::{Arc, Weak},
 };
@@ -51,8 +54,61 @@ pub struct ScopedTool {
     scope: ToolScope,
     /// Whether the session's preset caps this tool's. It doesn't for an `Agent`, which has no preset.
     is_capped: bool,
-    /// The last caller's permissions, and the shell with the narrower ones that were made of them.
-    last: Mutex<Option<(Weak<Permissions>, Arc<Shell>)>>,
+    /// For an unrestricted and for a restricted preset, what the last such call ran with.
+    last: Mutex<[Option<Setting>; 2]>,
+}
+
+struct Setting {
+    caller: Weak<Permissions>,
+    permissions: Arc<Permissions>,
+    shell: Arc<Shell>,
+}
+
+/// What tools must have in common to share a shell.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    caller: Caller,
+    cwd: PathBuf,
+    storage: Vec<PathBuf>,
+    is_restricted: bool,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Caller {
+    /// The address of a list that all policies of one session share. No other session gets it while a shell lives.
+    Session(usize),
+    /// The environment that the tool was made in.
+    Host(Vec<(String, String)>),
+}
+
+impl Place {
+    fn new(policy: &Policy, preset: Preset, is_direct: bool) -> Self {
+        let caller = match is_direct {
+            true => Caller::Host(policy.env.iter().map(|(name, value)| (name.into(), value.into())).collect()),
+            false => Caller::Session(Arc::as_ptr(&policy.granted).addr()),
+        };
+        Self { caller, cwd: policy.cwd.clone(), storage: policy.storage.clone(), is_restricted: preset.is_restricted() }
+    }
+}
+
+/// The shell for a tool that has `policy` and `preset`, and is called in `context`.
+fn shared_shell(policy: Policy, preset: Preset, context: &ToolContext) -> Arc<Shell> {
+    static SHELLS: Mutex<BTreeMap<Place, Weak<Shell>>> = Mutex::new(BTreeMap::new());
+    let (is_direct, callers) = (context.journal.is_none(), &context.shell.permissions);
+    let place = Place::new(&policy, preset, is_direct);
+    if !is_direct && place == Place::new(&callers.policy, callers.chosen_preset(), false) {
+        return context.shell.clone();
+    }
+    let mut shells = SHELLS.lock();
+    if let Some(shell) = shells.get(&place).and_then(Weak::upgrade) {
+        let keys = policy.key_variables.read().iter().cloned().collect();
+        shell.permissions.policy.hide_keys(keys);
+        return shell;
+    }
+    shells.retain(|_, shell| shell.strong_count() > 0);
+    let shell = Arc::new(Shell::new(Arc::new(Permissions::new(policy, preset))));
+    shells.insert(place, Arc::downgrade(&shell));
+    shell
 }
 
 impl ScopedTool {
@@ -102,18 +158,26 @@ impl Tool for ScopedTool {
     }
 
     fn scope(&self, context: ToolContext) -> ToolContext {
-        let (outer, options, mut last) = (&context.permissions, &self.scope.options, self.last.lock());
-        last.take_if(|(caller, _)| caller.as_ptr() != Arc::as_ptr(outer));
-        let (_, shell) = last.get_or_insert_with(|| {
+        let (outer, options) = (&context.permissions, &self.scope.options);
+        let wanted = options.permission_preset.unwrap_or(outer.preset());
+        let preset = if self.is_capped { wanted.min(outer.preset()) } else { wanted };
+        let last = &mut self.last.lock()[usize::from(preset.is_restricted())];
+        last.take_if(|it| {
+            it.caller.as_ptr() != Arc::as_ptr(outer)
+                || it.shell.permissions.chosen_preset().is_restricted() != preset.is_restricted()
+        });
+        let Setting { permissions, shell, .. } = last.get_or_insert_with(|| {
             let mut policy = outer.policy.moved_to(self.cwd().clone());
             for path in options.protected_paths.iter().flatten() {
                 policy.protect(&policy.env.expand(path));
             }
-            (Arc::downgrade(outer), Arc::new(Shell::new(Arc::new(Permissions::new(policy, outer.preset())))))
+            let shell = shared_shell(policy, preset, &context);
+            // A copy of the shell's policy opens the shell's temporary folder to this tool.
+            let permissions = Arc::new(Permissions::new(shell.permissions.policy.clone(), preset));
+            Setting { caller: Arc::downgrade(outer), permissions, shell }
         });
-        let wanted = options.permission_preset.unwrap_or(outer.preset());
-        shell.permissions.set_preset(if self.is_capped { wanted.min(outer.preset()) } else { wanted });
-        ToolContext { permissions: shell.permissions.clone(), shell: shell.clone(), ..context }
+        permissions.set_preset(preset);
+        ToolContext { permissions: permissions.clone(), shell: shell.clone(), ..context }
     }
 
     async fn plan<'a>(&'a self, arguments: Arguments, context: &'a ToolContext) -> Result<Plan<'a>> {
