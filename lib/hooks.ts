@@ -1,5 +1,6 @@
 // The points at which a host can step into a run.
 
+import { isDeepStrictEqual } from "node:util";
 import { expectFunction, expectObject } from "./boundary";
 import type { Hook, RequestChange, RequestInfo, ToolCallInfo, ToolCallVerdict, ToolOutput } from "./generated/wire";
 import { asJson, toOutput } from "./tool-result";
@@ -8,11 +9,11 @@ import { asJson, toOutput } from "./tool-result";
 // biome-ignore lint/suspicious/noConfusingVoidType: a hook with no return statement must fit.
 export type Maybe<T> = T | undefined | void | Promise<T | undefined | void>;
 
-/** Each may be async. One that returns nothing changes nothing. */
+/** Each may be async. One that returns nothing, and changes nothing in place, has no effect. */
 export interface Hooks {
   /** Blocks a call, or changes its arguments. If it throws, the call doesn't run. */
   beforeToolCall?(call: ToolCallInfo, signal: AbortSignal): Maybe<ToolCallVerdict>;
-  /** Changes a result. If it throws, the model gets that error in place of the result. */
+  /** Changes a result, in place or by what it returns. If it throws, the model gets that error in place of the result. */
   afterToolCall?(
     call: ToolCallInfo & { result: ToolOutput; isError: boolean },
     signal: AbortSignal,
@@ -48,9 +49,16 @@ export async function runHook(hooks: Hooks, hook: Hook, signal: AbortSignal): Pr
     return { ...hook.request, ...Object.fromEntries(Object.entries(returned).filter(([, it]) => it !== undefined)) };
   }
   if (hook.name !== "afterToolCall") return undefined;
-  const { result } = hook;
-  const changed = await hooks.afterToolCall?.({ ...hook.call, result, isError: result.isError }, signal);
-  return changed === undefined || changed === null ? null : amend(result, changed);
+  const original = structuredClone(hook.result);
+  const seen = { ...hook.call, result: hook.result, isError: original.isError };
+  const returned = await hooks.afterToolCall?.(seen, signal);
+  // Here too, a change in place counts.
+  let result = isDeepStrictEqual(seen.result, original)
+    ? original
+    : amend({ content: [], isError: original.isError }, seen.result);
+  if (seen.isError !== original.isError) result = { ...result, isError: seen.isError };
+  if (returned !== undefined && returned !== null) return amend(result, returned);
+  return result === original ? null : result;
 }
 
 /** What `change` leaves out stays as it is in `result`. */

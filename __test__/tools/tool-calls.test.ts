@@ -126,3 +126,14 @@ test("many sessions with parallel calls all get their large results saved", asyn
   const sessions = await Promise.all(Array.from({ length: 6 }, () => scripted([{ toolCalls }, "Done"], options)));
   expect(await Promise.all(sessions.map(async (it) => (await it.prompt("Go")).text))).toEqual(Array(6).fill("Done"));
 });
+
+test.each([
+  ["a block's text", ({ result }) => void Object.assign(result.content[0], { text: "x" }), false],
+  ["the content", ({ result }) => void Object.assign(result, { content: "x" }), false],
+  ["the result", (seen) => void Object.assign(seen, { result: { content: "x" }, isError: true }), true],
+])("what afterToolCall changes in place counts: %s", async (_, afterToolCall, isError) => {
+  const options = { tools: [tool("t", () => "private")], hooks: { afterToolCall } };
+  const session = await scripted([call("t"), "Done"], options);
+  await session.prompt("Go");
+  expect(results(session)).toEqual([{ text: "x", isError }]);
+});
