@@ -52,6 +52,11 @@ test.each([
   expect(await fetched(answer)).toEqual({ isError: true, text: expect.stringMatching(message) });
 });
 
+test.each(["<svg><title/><path/></svg>", "<svg><style/></svg>", '<script src="a.js"/>'])(
+  "an empty element doesn't take the rest of the page with it: %s",
+  async (html) => expect(inside((await fetched(page(`<p>a</p>${html}<p>b</p>`))).text)).toBe("a\n\nb"),
+);
+
 test("a body that never ends is cut by time", async () => {
   const { text } = await fetched((_, response) => response.write("a"), { timeoutMs: 200 });
   expect(text).toContain("timed out after 200 ms");

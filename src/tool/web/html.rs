@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use html5gum::{DefaultEmitter, StartTag, Token, Tokenizer};
+use html5gum::{DefaultEmitter, StartTag, State, Token, Tokenizer, naive_next_state};
 use url::Url;
 
 use super::{MAX_BODY_BYTES, is_http};
@@ -54,8 +54,13 @@ pub fn to_markdown(html: &str, base: &Url) -> (String, bool) {
     let mut writer = Writer { base: base.clone(), out: String::new(), open: Vec::new(), gap: Gap::default() };
     let mut emitter = DefaultEmitter::default();
     emitter.naively_switch_states(true);
-    for Ok(token) in Tokenizer::new_with_emitter(html, emitter) {
+    let mut tokens = Tokenizer::new_with_emitter(html, emitter);
+    while let Some(Ok(token)) = tokens.next() {
         match token {
+            // In SVG and XHTML this is an empty element, whose text would otherwise be the rest of the page.
+            Token::StartTag(tag) if tag.self_closing && naive_next_state(&tag.name).is_some() => {
+                tokens.set_state(State::Data);
+            }
             Token::StartTag(tag) => writer.start(&tag),
             Token::EndTag(tag) => writer.end(&String::from_utf8_lossy(&tag.name)),
             Token::String(text) => writer.text(&String::from_utf8_lossy(&text)),
