@@ -1,3 +1,5 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { expect, test } from "vitest";
 import { capped, MIB } from "../support/capped";
 import { pdfOf, says, stream } from "../support/documents";
@@ -18,6 +20,13 @@ test("gives the pages of a PDF that are asked for", async () => {
   expect(await read("", { limit: 2 })).toBe("[Page 1 of 3]\nOne\n\n[Lines 1-2 of 6. Use offset=3 to go on.]");
   expect(await error("read", { path: "a", pages: "4" })).toContain("it has 3 pages");
   for (const pages of ["3-1", "x"]) expect(await error("read", { path: "a", pages })).toContain("one range");
+});
+
+test("reads a PDF anew once it has changed", async () => {
+  const { text, cwd } = await workbench({ "work/a": pdfOf([says("One")]) });
+  expect(await text("read", { path: "a" })).toContain("One");
+  writeFileSync(join(cwd, "a"), pdfOf([says("Two")]));
+  expect(await text("read", { path: "a" })).toContain("Two");
 });
 
 test("finds words and lines by position, in forms and in composite fonts", async () => {

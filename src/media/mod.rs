@@ -10,10 +10,11 @@ use base64::{
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig, general_purpose::STANDARD},
 };
 use encoding_rs::UTF_8;
+use futures_util::{StreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
 pub use self::format::{Format, MAX_BASE64_BYTES, MAX_SIDE};
-use self::worker::{Deadline, IMAGES, PDFS};
+use self::worker::{Deadline, IMAGES, PDFS, THREADS};
 use crate::{
     error::{Error, Result},
     message::Block,
@@ -38,18 +39,18 @@ pub async fn prepare(blocks: &mut Vec<Block>, cancel: &CancellationToken, report
     if !blocks.iter().any(Block::is_media) {
         return;
     }
-    for block in std::mem::take(blocks) {
+    let start = |block: Block| async move {
         let (subject, pool) = match &block {
             Block::Image { .. } => ("image".to_owned(), &IMAGES),
             Block::File { name: Some(name), .. } => (format!("file {name:?}"), &PDFS),
             Block::File { .. } => ("file".to_owned(), &PDFS),
-            _ => {
-                blocks.push(block);
-                continue;
-            }
+            _ => return (String::new(), Ok((block, None))),
         };
-        // On the heap, so that a turn without media doesn't carry this future.
-        let prepared = Box::pin(pool.run(cancel, move |deadline| prepare_one(block, deadline))).await;
+        (subject, pool.run(cancel, move |deadline| prepare_one(block, deadline)).await)
+    };
+    // On the heap, so that a turn without media doesn't carry this future.
+    let mut all = stream::iter(std::mem::take(blocks)).map(start).buffered(2 * THREADS).boxed();
+    while let Some((subject, prepared)) = all.next().await {
         let change = match prepared {
             Ok((block, change)) => {
                 blocks.push(block);

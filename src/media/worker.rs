@@ -13,12 +13,14 @@ use super::Decoded;
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 /// How long a job waits for a free thread.
 const QUEUE_LIMIT: Duration = Duration::from_secs(120);
+/// How many jobs a pool runs at once.
+pub const THREADS: usize = 2;
 const ABORTED: &str = "the run was aborted";
 
 /// Images and files have separate threads, so that slow PDFs don't hold up screenshots.
-pub static IMAGES: Pool = Pool { slots: Semaphore::const_new(2), stack_bytes: 4 << 20 };
+pub static IMAGES: Pool = Pool { slots: Semaphore::const_new(THREADS), stack_bytes: 4 << 20 };
 /// The PDF parser recurses. Only the part of a stack that is used takes memory.
-pub static PDFS: Pool = Pool { slots: Semaphore::const_new(2), stack_bytes: 256 << 20 };
+pub static PDFS: Pool = Pool { slots: Semaphore::const_new(THREADS), stack_bytes: 256 << 20 };
 
 pub struct Pool {
     slots: Semaphore,

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use async_trait::async_trait;
@@ -36,6 +36,39 @@ pub struct Searchable {
     by_name: HashMap<String, usize>,
     /// How many can be loaded at one time.
     room: usize,
+    /// Made by the first search by words.
+    index: OnceLock<Index>,
+}
+
+/// The words of each tool's name, description and parameters.
+struct Index {
+    /// For each word, the places of the tools that have it, and how often each does.
+    counts: HashMap<String, Vec<(u32, u32)>>,
+    /// How many words each tool has.
+    lengths: Vec<usize>,
+}
+
+impl Index {
+    fn new(tools: &[Arc<CheckedTool>]) -> Self {
+        let mut index = Self { counts: HashMap::new(), lengths: Vec::new() };
+        for (at, tool) in (0..).zip(tools) {
+            let ToolSpec { name, description, parameters } = &*tool.spec;
+            let mut text = format!("{name} ").repeat(NAME_WEIGHT) + description;
+            for (name, schema) in parameters["properties"].as_object().into_iter().flatten() {
+                text.extend([" ", name, " ", schema["description"].as_str().unwrap_or_default()]);
+            }
+            let words = words(&text);
+            index.lengths.push(words.len());
+            for word in words {
+                let counts = index.counts.entry(word).or_default();
+                match counts.last_mut() {
+                    Some((last, count)) if *last == at => *count += 1,
+                    _ => counts.push((at, 1)),
+                }
+            }
+        }
+        index
+    }
 }
 
 struct ToolSearch(Arc<Searchable>);
@@ -48,7 +81,7 @@ struct Input {
 impl Searchable {
     pub fn new(tools: Vec<Arc<CheckedTool>>, room: usize) -> Arc<Self> {
         let by_name = tools.iter().enumerate().map(|(at, tool)| (tool.spec.name.clone(), at)).collect();
-        Arc::new(Self { tools, by_name, room: room.clamp(1, MOST_LOADED) })
+        Arc::new(Self { tools, by_name, room: room.clamp(1, MOST_LOADED), index: OnceLock::new() })
     }
 
     pub fn search_tool(self: &Arc<Self>) -> Arc<CheckedTool> {
@@ -107,28 +140,19 @@ impl Searchable {
         if named.is_empty() { self.rank(query) } else { named }
     }
 
-    /// Ranks by BM25, over each tool's name, description and parameters.
+    /// Ranks by BM25.
     fn rank(&self, query: &str) -> Vec<usize> {
-        let text = |tool: &Arc<CheckedTool>| {
-            let ToolSpec { name, description, parameters } = &*tool.spec;
-            let mut text = format!("{name} ").repeat(NAME_WEIGHT) + description;
-            for (name, schema) in parameters["properties"].as_object().into_iter().flatten() {
-                text.extend([" ", name, " ", schema["description"].as_str().unwrap_or_default()]);
-            }
-            words(&text)
-        };
-        let documents: Vec<_> = self.tools.iter().map(text).collect();
-        let total = documents.len() as f64;
-        let mean_length = documents.iter().map(Vec::len).sum::<usize>() as f64 / total;
-        let mut scores: Vec<_> = (0..documents.len()).map(|at| (at, 0.0)).collect();
+        let Index { counts, lengths } = self.index.get_or_init(|| Index::new(&self.tools));
+        let total = lengths.len() as f64;
+        let mean_length = lengths.iter().sum::<usize>() as f64 / total;
+        let mut scores: Vec<_> = (0..lengths.len()).map(|at| (at, 0.0)).collect();
         let mut seen = HashSet::new();
-        for word in words(query).into_iter().filter(|word| seen.insert(word.clone())) {
-            let counts: Vec<_> = documents.iter().map(|all| all.iter().filter(|it| **it == word).count()).collect();
-            let having = counts.iter().filter(|count| **count > 0).count() as f64;
+        for counts in words(query).iter().filter(|word| seen.insert(*word)).filter_map(|word| counts.get(word)) {
+            let having = counts.len() as f64;
             let rarity = (1.0 + (total - having + 0.5) / (having + 0.5)).ln();
-            for (at, score) in &mut scores {
-                let (count, length) = (counts[*at] as f64, documents[*at].len() as f64 / mean_length);
-                *score += rarity * count / (count + 1.2 * (0.25 + 0.75 * length));
+            for &(at, count) in counts {
+                let (count, length) = (f64::from(count), lengths[at as usize] as f64 / mean_length);
+                scores[at as usize].1 += rarity * count / (count + 1.2 * (0.25 + 0.75 * length));
             }
         }
         scores.sort_by(|a, b| b.1.total_cmp(&a.1));

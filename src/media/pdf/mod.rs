@@ -4,8 +4,10 @@ mod font;
 mod load;
 mod text;
 
-use std::{fmt, ops::RangeInclusive};
+use std::{collections::VecDeque, fmt, ops::RangeInclusive, sync::Arc};
 
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -16,6 +18,8 @@ use super::{
 /// The most pages, and the most text, that one extraction gives.
 const MAX_PAGES: u32 = 1000;
 const MAX_TEXT_BYTES: usize = 4 << 20;
+/// How many extractions the process remembers. A long text is read in parts, and each part asks for the same pages.
+const REMEMBERED: usize = 4;
 
 /// The text of some pages of a PDF. It displays with a heading over each page.
 pub struct Pages {
@@ -33,8 +37,21 @@ pub fn is_pdf(start: &[u8]) -> bool {
 }
 
 /// Extracts those of the `wanted` pages that exist, counted from 1, on a decoder's thread.
-pub async fn read(bytes: Vec<u8>, wanted: RangeInclusive<u32>, cancel: &CancellationToken) -> Decoded<Pages> {
-    PDFS.run(cancel, move |deadline| extract(&bytes, wanted, deadline)).await
+pub async fn read(bytes: Vec<u8>, wanted: RangeInclusive<u32>, cancel: &CancellationToken) -> Decoded<Arc<Pages>> {
+    type Key = ([u8; 32], RangeInclusive<u32>);
+    static LATEST: Mutex<VecDeque<(Key, Arc<Pages>)>> = Mutex::new(VecDeque::new());
+    let work = move |deadline: &Deadline| {
+        let key = (Sha256::digest(&bytes).into(), wanted.clone());
+        if let Some((_, pages)) = LATEST.lock().iter().find(|(known, _)| *known == key) {
+            return Ok(pages.clone());
+        }
+        let pages = Arc::new(extract(&bytes, wanted, deadline)?);
+        let mut latest = LATEST.lock();
+        latest.truncate(REMEMBERED - 1);
+        latest.push_front((key, pages.clone()));
+        Ok(pages)
+    };
+    PDFS.run(cancel, work).await
 }
 
 pub(super) fn extract(bytes: &[u8], wanted: RangeInclusive<u32>, deadline: &Deadline) -> Decoded<Pages> {
