@@ -3525,11 +3525,11 @@ export declare class Agent {
 }
 /** A value or nothing, now or later. */
 export type Maybe<T> = T | undefined | void | Promise<T | undefined | void>;
-/** Each may be async. One that returns nothing changes nothing. */
+/** Each may be async. One that returns nothing, and changes nothing in place, has no effect. */
 export interface Hooks {
   /** Blocks a call, or changes its arguments. If it throws, the call doesn't run. */
   beforeToolCall?: ((call: ToolCallInfo, signal: AbortSignal) => Maybe<ToolCallVerdict>) | undefined;
-  /** Changes a result. If it throws, the model gets that error in place of the result. */
+  /** Changes a result, in place or by what it returns. If it throws, the model gets that error in place of the result. */
   afterToolCall?:
     | ((
         call: ToolCallInfo & {
