@@ -20,7 +20,7 @@ use crate::{
 /// Where events go, in order.
 #[async_trait]
 pub trait Sink: Send + Sync {
-    /// Queues `event` and wakes the reader.
+    /// Queues `event` and wakes the reader. The start or end of a block may wait as a delta does.
     fn emit(&self, event: Event<'_>);
 
     /// Queues more text for the draft's block `index`. The reader sleeps on until the next `emit` or `flush`.

@@ -1,7 +1,7 @@
 // PDFs and images, through `read` and in prompts.
 
 import assert from "node:assert/strict";
-import { randomBytes } from "node:crypto";
+import { randomBytes, randomInt } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { deflateSync } from "node:zlib";
 import { transformSync } from "esbuild";
@@ -14,11 +14,12 @@ const { code } = transformSync(builders, { loader: "ts" });
 const { pdfOf, pngOf } = await import(`data:text/javascript,${encodeURIComponent(code)}`);
 
 /**
- * A PDF with 40 lines on each page.
+ * A PDF with 40 lines on each page. No two are alike, since Loop remembers the text of those that it has read.
  * @param {number} pages
  */
 function report(pages) {
-  const line = (page, at) => `0 -16 Td (Line ${at + 1} of page ${page + 1} says what the quarter cost, and why.) Tj`;
+  const cost = randomInt(1e9);
+  const line = (page, at) => `0 -16 Td (Line ${at + 1} of page ${page + 1} says that the quarter cost ${cost}.) Tj`;
   return pdfOf(times(pages, (page) => `BT /F 12 Tf 20 760 Td ${times(40, (at) => line(page, at)).join("\n")} ET`));
 }
 

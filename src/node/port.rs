@@ -34,7 +34,7 @@ use super::{
 };
 use crate::{
     error::{Code, Error, Result, describe},
-    event::{Event, Sink},
+    event::{Event, MessageEvent, Sink},
     json,
     session::FollowUp,
     task::guarded,
@@ -263,7 +263,13 @@ impl JsHandle {
 #[async_trait]
 impl Sink for JsHandle {
     fn emit(&self, event: Event<'_>) {
-        self.post(&event);
+        match event {
+            // A reply's blocks begin and end among its deltas, and travel with them.
+            Event::Message(MessageEvent::BlockStart { .. } | MessageEvent::BlockEnd { .. }) => {
+                self.shared.queue.lock().push(self.address(), &event);
+            }
+            _ => self.post(&event),
+        }
     }
 
     fn delta(&self, index: usize, text: &str) {

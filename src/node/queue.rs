@@ -77,7 +77,8 @@ impl Queue {
         (self.queued() > 0 || !self.waiters.is_empty()) && !std::mem::replace(&mut self.awake, true)
     }
 
-    /// Every other frame wakes JavaScript as it is pushed, so what waits while JavaScript sleeps is deltas.
+    /// Every other frame wakes JavaScript as it is pushed, so what waits while JavaScript sleeps is deltas, and the
+    /// starts and ends of their blocks.
     pub fn deltas_due(&mut self) -> Due {
         match self.deltas_due.filter(|due| !self.awake && self.full.is_empty() && Instant::now() < *due) {
             None => Due::Now,
