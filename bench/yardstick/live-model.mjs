@@ -57,7 +57,9 @@ async function reply(api, body, response) {
 }
 
 const [key, cert] = process.argv.slice(2).map((path) => readFileSync(path));
-const options = { key, cert, allowHTTP1: true, maxSessionMemory: 1000, settings: { maxConcurrentStreams: 100 } };
+const http2 = { maxSessionMemory: 1000, settings: { maxConcurrentStreams: 100 } };
+// Without `noDelay` the server's kernel holds some events back, and their wait would count as the client's.
+const options = { key, cert, noDelay: true, allowHTTP1: true, ...http2 };
 const server = createSecureServer(options, async (request, response) => {
   if (request.url.endsWith("/times")) {
     response.end(JSON.stringify({ times, received }));
