@@ -1,6 +1,7 @@
 import { once } from "node:events";
 import { existsSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { expect, onTestFinished, test } from "vitest";
 import { chaos } from "../../scripts/cluster/chaos.mjs";
 import { startCluster } from "../../scripts/cluster/cluster.mjs";
@@ -78,4 +79,22 @@ test("a worker that is told to stop finishes the tool in hand, and another goes 
   await Promise.all([stop(worker, "SIGTERM"), start()]);
   expect((await settled)[0].error).toMatch(/aborted/);
   expect([(await answer).text, runs()]).toEqual([expect.stringMatching(/-> counted$/), ["a"]]);
+}, 150_000);
+
+test("a plain budget holds for a whole prompt, through an approval and a takeover", async () => {
+  const { loop, points, workers, start, stop } = await cluster(1);
+  await failureOf(loop.prompt("capped", 'ask {"tokens":14900}', { id: "first" }));
+  const [{ requestId }] = await loop.pendingApprovals("capped");
+  await loop.respondToApproval("capped", { requestId, decision: "allowed-once" });
+  expect.soft(await loop.result("capped", "first").catch(({ code }) => code)).toBe("BUDGET_EXCEEDED");
+
+  const inTool = once(points, "tool");
+  const id = await loop.send("capped", 'count {"tokens":14900,"ms":60000}');
+  await inTool;
+  // What was spent goes with the next heartbeat.
+  await sleep(2_000);
+  await stop([...workers][0]);
+  await start();
+  expect(await loop.result("capped", id).catch(({ code }) => code)).toBe("BUDGET_EXCEEDED");
+  expect((await loop.prompt("capped", "A new prompt")).text).toBe("A new prompt");
 }, 150_000);

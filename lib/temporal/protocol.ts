@@ -8,6 +8,7 @@ import type {
   PromptContent,
   RunResult,
   SessionMode,
+  Spend,
   UserInputRequest,
   UserInputResponse,
 } from "loop-sdk";
@@ -90,9 +91,11 @@ export interface Turn {
   prompt: Prompt;
   answers: ApprovalAnswer[];
   userInputs?: UserInputAnswers[];
+  /** What the prompt's earlier turns have used of a budget that is its own. */
+  spent?: Spend;
 }
 
-export type TurnOutcome = Outcome & { approvals?: ApprovalRequest[]; questions?: UserInputRequest[] };
+export type TurnOutcome = Outcome & { approvals?: ApprovalRequest[]; questions?: UserInputRequest[]; spent?: Spend };
 
 export interface Activities {
   loopPrompt(turn: Turn): Promise<TurnOutcome>;
@@ -112,6 +115,8 @@ export interface Conversation {
   questions?: UserInputRequest[];
   answers?: ApprovalAnswer[];
   userInputs?: UserInputAnswers[];
+  /** What the first prompt has spent. */
+  spent?: Spend;
   /** By prompt id, newest first. */
   outcomes?: [string, Outcome][];
 }

@@ -14,6 +14,7 @@ import {
 import { check, checkOptions } from "../check";
 import { type Activities, bytesOf, fitting, MAX_PAYLOAD_BYTES, type Turn, type TurnOutcome } from "./protocol";
 import { hasRoom } from "./room";
+import { Spending } from "./spending";
 
 const HEARTBEAT_MS = 1_000;
 const MAX_MESSAGE_LENGTH = 4_000;
@@ -60,23 +61,44 @@ export function loopWorker(options: LoopWorkerOptions): LoopWorker {
   return {
     workflowsPath: require.resolve("loop-sdk/temporal/workflows"),
     activities: {
-      loopPrompt: (turn) => attempt(options, turn, activity.Context.current()),
+      loopPrompt: (turn) => withHeartbeats(options, turn, activity.Context.current()),
       loopHasRoom: (workflowId, bytes) => hasRoom(activity.Context.current().client, workflowId, bytes),
     },
     maxHeartbeatThrottleInterval: HEARTBEAT_MS,
   };
 }
 
-/** Runs one turn. A failure of the prompt is returned; any other is thrown, so that Temporal tries again. */
-async function attempt(options: LoopWorkerOptions, turn: Turn, context: Context): Promise<TurnOutcome> {
+/** What the prompt has spent reaches its next try in a heartbeat, and its next turn in the outcome. */
+async function withHeartbeats(options: LoopWorkerOptions, turn: Turn, context: Context): Promise<TurnOutcome> {
+  const spending = new Spending(context.info.heartbeatDetails ?? turn.spent);
+  const beat = (): void => context.heartbeat(spending.total);
   const every = Math.min(HEARTBEAT_MS, (context.info.heartbeatTimeoutMs || Number.POSITIVE_INFINITY) / 4);
-  const beating = setInterval(() => context.heartbeat(), every);
+  const beating = setInterval(beat, every);
+  try {
+    const outcome = await attempt(options, turn, context, spending);
+    return outcome.approvals ? { ...outcome, spent: spending.total } : outcome;
+  } catch (error) {
+    beat();
+    throw error;
+  } finally {
+    clearInterval(beating);
+  }
+}
+
+/** Runs one turn. A failure of the prompt is returned; any other is thrown, so that Temporal tries again. */
+async function attempt(
+  options: LoopWorkerOptions,
+  turn: Turn,
+  context: Context,
+  spending: Spending,
+): Promise<TurnOutcome> {
   let session: AgentSession | undefined;
   try {
     const { sessionKey } = turn;
     const settings = await options.session(sessionKey);
     check(typeof settings?.cwd === "string", "session options: give a cwd, which with the key names the session");
-    ({ session } = await createAgentSession({ ...settings, storage: options.storage, sessionKey }));
+    const budget = spending.remainderOf(settings.budget);
+    ({ session } = await createAgentSession({ ...settings, budget, storage: options.storage, sessionKey }));
     session.registerApprovalHandler((request) => (bytesOf(request) < MAX_PAYLOAD_BYTES ? "deferred" : "rejected"));
     if (options.userInput) session.registerUserInputHandler(() => "deferred");
     await options.onSession?.(session, sessionKey);
@@ -92,7 +114,6 @@ async function attempt(options: LoopWorkerOptions, turn: Turn, context: Context)
   } finally {
     // If a save failed, the run has said so, and the next try goes on from what the store has.
     await session?.close({ discard: true }).catch(() => {});
-    clearInterval(beating);
   }
 }
 

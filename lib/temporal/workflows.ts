@@ -23,7 +23,7 @@ import {
   startChild,
   workflowInfo,
 } from "@temporalio/workflow";
-import type { ApprovalRequest, UserInputRequest } from "loop-sdk";
+import type { ApprovalRequest, Spend, UserInputRequest } from "loop-sdk";
 import {
   ABORT,
   type Activities,
@@ -95,6 +95,7 @@ class Queue {
   leaving = false;
   #answers: ApprovalAnswer[];
   #userInputs: UserInputAnswers[];
+  #spent: Spend | undefined;
   /** Oldest first. */
   readonly #outcomes: Map<string, Outcome>;
   #running: CancellationScope | undefined;
@@ -106,6 +107,7 @@ class Queue {
     this.questions = start.questions ?? [];
     this.#answers = start.answers ?? [];
     this.#userInputs = start.userInputs ?? [];
+    this.#spent = start.spent;
     this.#outcomes = new Map([...(start.outcomes ?? [])].reverse());
   }
 
@@ -196,10 +198,12 @@ class Queue {
       prompt: this.prompts[0] as Prompt,
       answers: this.#answers,
       userInputs: this.#userInputs,
+      spent: this.#spent,
     };
     const {
       approvals,
       questions = [],
+      spent,
       ...outcome
     } = await scope
       .run(() => loopPrompt(turn))
@@ -211,7 +215,7 @@ class Queue {
     this.#running = undefined;
     if (!approvals) this.#end(0, outcome);
     else if (scope.consideredCancelled) this.#end(0, ABORTED);
-    else [this.approvals, this.questions, this.#answers, this.#userInputs] = [approvals, questions, [], []];
+    else this.#waitFor(approvals, questions, spent);
   }
 
   /** What the next run starts from; `undefined` while that is more than Temporal takes. */
@@ -223,6 +227,7 @@ class Queue {
       answers: this.#answers,
       questions: this.questions,
       userInputs: this.#userInputs,
+      spent: this.#spent,
     };
     const next = { ...this.start, queue: this.prompts, ...open, outcomes };
     return bytesOf(next) <= MAX_PAYLOAD_BYTES ? { ...next, inOrder: true } : undefined;
@@ -237,7 +242,12 @@ class Queue {
 
   #end(at: number, outcome: Outcome): void {
     for (const { id } of this.prompts.splice(at, 1)) this.#outcomes.set(id, outcome);
-    if (at === 0) [this.approvals, this.questions, this.#answers, this.#userInputs] = [[], [], [], []];
+    if (at === 0) this.#waitFor([], [], undefined);
+  }
+
+  #waitFor(approvals: ApprovalRequest[], questions: UserInputRequest[], spent: Spend | undefined): void {
+    [this.approvals, this.questions, this.#answers, this.#userInputs] = [approvals, questions, [], []];
+    this.#spent = spent;
   }
 }
 

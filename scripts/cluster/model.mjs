@@ -6,7 +6,8 @@ export const promptText = (message) => messageText(message).split("\n")[0];
 
 /**
  * A model that needs no network. A prompt `<tool> <JSON>` has it make that call and answer `<prompt> -> <result>`.
- * `fail` has it fail, and any other it echoes. `BIG` in a prompt stands for 1.5 MiB of text.
+ * `fail` has it fail, and any other it echoes. `BIG` in a prompt stands for 1.5 MiB of text. If the JSON has `tokens`,
+ * each reply reports that usage.
  * @param {() => unknown} [before] Awaited before each reply.
  */
 export function echoModel(before) {
@@ -20,6 +21,7 @@ export function echoModel(before) {
       const prompt = last.role === "user" ? said.replace("BIG", "x".repeat(1.5 * 2 ** 20)) : said;
       const [, name, json] = /^(\w+) (\{.*)/.exec(prompt) ?? [];
       if (prompt === "fail") throw new ProviderError("No such luck.", { status: 400 });
+      if (json?.includes('"tokens"')) yield { type: "usage", usage: { input: JSON.parse(json).tokens, output: 0 } };
       if (last.role === "toolResult") yield { type: "text", text: `${prompt} -> ${messageText(last)}` };
       else if (name) yield { type: "toolCall", id: randomUUID(), name, arguments: JSON.parse(json) };
       else yield { type: "text", text: prompt };

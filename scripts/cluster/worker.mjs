@@ -38,6 +38,7 @@ const { workflowsPath: _, ...options } = loopWorker({
     agentDir,
     ...model,
     tools: ["write", count, { ...count, name: "ask", needsApproval: true }],
+    budget: key === "capped" ? { maxTokens: 15_000 } : undefined,
     agents: key === "agents" ? { writer: { description: "Writes files." } } : undefined,
   }),
   userInput: true,

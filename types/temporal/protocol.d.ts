@@ -5,6 +5,7 @@ import type {
   PromptContent,
   RunResult,
   SessionMode,
+  Spend,
   UserInputRequest,
   UserInputResponse,
 } from "loop-sdk";
@@ -83,10 +84,13 @@ export interface Turn {
   prompt: Prompt;
   answers: ApprovalAnswer[];
   userInputs?: UserInputAnswers[] | undefined;
+  /** What the prompt's earlier turns have used of a budget that is its own. */
+  spent?: Spend | undefined;
 }
 export type TurnOutcome = Outcome & {
   approvals?: ApprovalRequest[] | undefined;
   questions?: UserInputRequest[] | undefined;
+  spent?: Spend | undefined;
 };
 export interface Activities {
   loopPrompt(turn: Turn): Promise<TurnOutcome>;
@@ -105,6 +109,8 @@ export interface Conversation {
   questions?: UserInputRequest[] | undefined;
   answers?: ApprovalAnswer[] | undefined;
   userInputs?: UserInputAnswers[] | undefined;
+  /** What the first prompt has spent. */
+  spent?: Spend | undefined;
   /** By prompt id, newest first. */
   outcomes?: [string, Outcome][] | undefined;
 }
