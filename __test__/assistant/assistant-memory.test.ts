@@ -97,6 +97,16 @@ test("/new changes nothing while the provider refuses the key", async () => {
   expect([memory("HISTORY.md"), factsIn(requests.at(-1).messages)]).toEqual([undefined, facts(1, 2)]);
 });
 
+test("a message that the provider refused is not sent again for a consolidation", async () => {
+  const model = ({ messages }) => {
+    if (JSON.stringify(messages).includes("POISON")) throw new ProviderError("No.", { status: 400 });
+  };
+  const { direct, memory } = assistant({ model });
+  await expect(direct("POISON")).rejects.toMatchObject({ status: 400 });
+  await direct("fact-kept");
+  expect([await direct("/new"), memory()?.trim()]).toEqual(["New conversation started.", "fact-kept"]);
+});
+
 test("/new gets a chat out of a conversation that the provider filters", async () => {
   const refusal = { status: 400, body: { error: { message: "Filtered.", code: "content_filter" } } };
   const server = await modelServer(({ text }) => (text.includes("fact-banned") ? refusal : "Fine."));

@@ -189,3 +189,9 @@ test("outside run(), a message that a full bus has no room for fails, and holds 
   expect(await direct(use("message", { content: "two" }))).toContain("the bus is full");
   expect((await bus.consumeOutbound()).content).toBe("one");
 });
+
+test("a chat is not offered request_user_input, so the model asks in its reply", async () => {
+  const { direct, requests } = assistant();
+  expect(await direct(use("request_user_input", { questions: [{ title: "Which?" }] }))).toContain("Unknown tool");
+  expect(requests[0].tools.map(({ name }) => name)).not.toContain("request_user_input");
+});

@@ -3,7 +3,7 @@
 //! A consolidation works on a snapshot and never touches the session, so the chat continues meanwhile. It saves the
 //! memory and the number of archived messages, which the chat's next turn then drops from its context.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
@@ -16,6 +16,7 @@ use crate::{
     message::{AssistantMessage, Message, StopReason, text_of},
     provider::{self, Model, Request, RetryOptions},
     session::{Sender, Session},
+    store::{LeftOut, Slot},
     task::{blocking, cancellable},
     tool::spec,
 };
@@ -30,6 +31,8 @@ pub struct Snapshot {
     session_id: Arc<str>,
     conversation: u64,
     messages: Arc<Vec<Arc<Message>>>,
+    /// The messages that a provider has refused, and would refuse in a transcript too.
+    left_out: LeftOut,
 }
 
 #[derive(Clone, Copy)]
@@ -41,8 +44,23 @@ pub enum Extent {
 
 impl Snapshot {
     pub fn of(session: &Session) -> Self {
-        let (conversation, messages) = session.journal.read(|past| (past.header().created_at.0, past.messages.clone()));
-        Self { session_id: session.id.clone(), conversation, messages }
+        session.journal.read(|past| {
+            let content = (0..past.messages.len()).filter(|at| past.is_left_out(*at)).collect();
+            Self {
+                session_id: session.id.clone(),
+                conversation: past.header().created_at.0,
+                messages: past.messages.clone(),
+                left_out: LeftOut { content, ..LeftOut::default() },
+            }
+        })
+    }
+
+    fn transcript(&self, indexes: Range<usize>) -> String {
+        let as_sent = |index: usize| {
+            let slot = Slot { index, message: self.messages[index].clone(), starts_turn: false, weight: 0 };
+            self.left_out.apply(&slot).unwrap_or(slot.message)
+        };
+        transcribe(&indexes.map(as_sent).collect::<Vec<_>>())
     }
 
     /// The index of the first message to keep. That is a prompt, so no tool call is parted from its result.
@@ -83,8 +101,8 @@ async fn attempt(chat: &Chat, snapshot: Snapshot, extent: Extent, cancel: &Cance
         Extent::AllBut(window) => snapshot.messages.len() - archived > window.saturating_mul(2),
     };
     let mut is_summarised = true;
-    let Snapshot { session_id, messages, .. } = snapshot;
-    let transcript = blocking(move || Ok(transcribe(&messages[archived..mark.messages]))).await?;
+    let session_id = snapshot.session_id.clone();
+    let transcript = blocking(move || Ok(snapshot.transcript(archived..mark.messages))).await?;
 
     let (retry, budget) = (RetryOptions::default(), config.budget.as_deref());
     let served = provider::as_served(&mut *config.runtime.connect(&config.model)?, &config.model, retry, cancel).await;
