@@ -50,6 +50,11 @@ test("an image that was left out does not keep later ones out", async () => {
   expect(requests.map(({ text }) => text.split("base64,").length - 1)).toEqual([0, 1, 0, 1]);
 });
 
+test("a 403 from the provider itself is not healed", async () => {
+  const { session, requests } = await wired(CHAT, [echo(), refuse("Forbidden.", 403)], { tools: [echoTool()] });
+  expect([(await failureOf(session.prompt("Go."))).status, requests.length]).toEqual([403, 2]);
+});
+
 test("a 400 about the key is not healed", async () => {
   const { session, requests } = await wired(CHAT, [echo(), refuse("API key not valid.")]);
   await expect(session.prompt("Go.")).rejects.toThrow("API key not valid");
@@ -121,6 +126,19 @@ test("a summary is made from the replies if the provider refuses a prompt that i
   expect(requests.at(-1).text).toContain("Noted.");
 });
 
+test.each(["exchange", "summary"])("a full context is compacted although an earlier %s is refused", async (kind) => {
+  const first = await wired(CHAT, [kind === "exchange" ? "POISON" : "Fine.", "Fine.", "POISON"]);
+  for (const prompt of [kind === "exchange" ? "POISON" : "One.", "Two."]) await first.session.prompt(prompt);
+  if (kind === "summary") await first.session.compact();
+  const tooLong = [refuse("The prompt is too long.")];
+  const reply = (request) => (request.text.includes("Summarise") ? undefined : tooLong.shift());
+  const { session, requests } = await reopened(first, CHAT, (it) => reply(it) ?? allergic("POISON")(it));
+  // Nothing is given up for a summary that is not needed.
+  if (kind === "exchange") expect((await failureOf(session.compact())).status).toBe(400);
+  expect((await session.prompt("Three.")).text).toBe("Done.");
+  if (kind === "summary") expect(requests.at(-2).text).toContain("Two.");
+});
+
 test("no history is dropped if the provider refuses every request for a summary", async () => {
   const first = await wired(CHAT, [refuse("Not now.", 402), "Fine."]);
   await failureOf(first.session.prompt("Never answered."));
@@ -170,6 +188,8 @@ test("a refused title leaves the old one, and the session goes on", async () => 
 
 test.each([
   ["a 413", { status: 413, body: "<title>413 Request Entity Too Large</title>" }],
+  ["a firewall's 403", { status: 403, body: "<html><head><title>403 Forbidden</title></head></html>" }],
+  ["a firewall's 403 with no title", { status: 403, body: `\n<!DOCTYPE html><p>${"Blocked. ".repeat(500)}</p>` }],
   ["a filter", { text: "Well", stopReason: "content_filter" }],
   ["llama.cpp's 500", refuse("image input is not supported - hint: you may need to provide the mmproj", 500)],
   ["a 422 that quotes the request", { status: 422, body: { detail: [{ msg: "Bad", input: "Set the API key." }] } }],

@@ -39,6 +39,7 @@ pub struct Plan {
     pub first_kept: usize,
     /// How many bytes may be carried over beside the summary.
     pub spare_room: usize,
+    cause: Cause,
     earlier_summary: String,
     messages: Vec<Arc<Message>>,
 }
@@ -52,6 +53,7 @@ pub fn plan(view: &View<'_>, room: u64, cause: Cause) -> Option<Plan> {
     Some(Plan {
         spare_room: (if cause == Cause::Overflow { room.min(sent) } else { room } / 4) as usize,
         first_kept: slots.get(cut).map_or(slots[cut - 1].index + 1, |slot| slot.index),
+        cause,
         earlier_summary: view.summary.map(|(compaction, _)| compaction.summary.clone()).unwrap_or_default(),
         messages: slots[..cut].iter().map(|slot| slot.message.clone()).collect(),
     })
@@ -97,8 +99,20 @@ impl Plan {
             ("the model's replies", keeping(true, false)),
             ("the user's prompts", keeping(false, true)),
         ];
-        plans.dedup_by(|(_, later), (_, earlier)| later.messages == earlier.messages);
-        plans.retain(|(_, plan)| plan.messages.len() < self.messages.len());
+        // These lose the most, so they are only for a session that can't go on without a summary.
+        if self.cause != Cause::Asked {
+            let alone = |plan: Self| Self { earlier_summary: String::new(), ..plan };
+            plans.extend([
+                ("the earlier summary", alone(self.clone())),
+                ("any messages", keeping(false, false)),
+                ("any messages or the earlier summary", alone(keeping(false, false))),
+            ]);
+        }
+        let mut tried = vec![(self.messages.clone(), self.earlier_summary.is_empty())];
+        plans.retain(|(_, plan)| {
+            let parts = (plan.messages.clone(), plan.earlier_summary.is_empty());
+            (!tried.contains(&parts)).then(|| tried.push(parts)).is_some()
+        });
         plans.sort_by_key(|(_, plan)| plan.messages.is_empty());
         plans
     }

@@ -115,6 +115,10 @@ impl Failure {
 
     pub fn from_response(status: u16, headers: &HeaderMap, body: &[u8]) -> Self {
         let mut failure = Self::reported(format!("answered {status}:"), Some(status), body);
+        // A provider's own errors are JSON. A firewall in front of it sends a page, whose words seldom say why.
+        if status == 403 && failure.body.trim_start().starts_with('<') {
+            failure.detail = format!("(A web page, as from a firewall.) {}", failure.detail);
+        }
         let header = |name| Some(headers.get(name)?.to_str().ok()?.trim());
         let asked = header("retry-after-ms").and_then(|ms| seconds(ms.parse::<f64>().ok()? / 1000.0));
         if let Some(delay) = asked.or_else(|| retry_after(header("retry-after")?)) {

@@ -35,8 +35,17 @@ const ACCESS_WORDS: [&str; 10] = [
     "model not found",
 ];
 /// A 403 is about the key, unless it comes from a moderator or a firewall.
-const FILTER_WORDS: [&str; 8] =
-    ["moderation", "flagged", "filter", "guardrail", "safety", "content policy", "usage guidelines", "cloudflare"];
+const FILTER_WORDS: [&str; 9] = [
+    "moderation",
+    "flagged",
+    "filter",
+    "guardrail",
+    "safety",
+    "content policy",
+    "usage guidelines",
+    "firewall",
+    "cloudflare",
+];
 /// llama.cpp and Ollama answer 500 to an image that they can't take.
 const IMAGE_WORDS: [&str; 3] = ["image input", "image url", "image: unknown format"];
 /// Where a validation error starts to quote the request, whose words say nothing about the cause.
