@@ -1,7 +1,7 @@
 // Bedrock, Azure and Vertex: their endpoints and credentials. Every metadata service is off, or is a mock on loopback.
 
 import { createVerify, generateKeyPairSync } from "node:crypto";
-import { chmodSync } from "node:fs";
+import { chmodSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { createModelRuntime } from "loop-sdk";
@@ -39,7 +39,7 @@ async function on(provider, { env, files = {}, replies = () => "OK", strict, ses
   const variables = { HOME, PATH: HOME, HTTPS_PROXY: server.origin, ...NO_METADATA, ...env };
   const modelRuntime = createModelRuntime({ provider, baseUrl: server.origin, env: variables, ...options });
   const session = await opened({ modelRuntime, env: variables, retry: { maxRetries: 0 }, ...more });
-  return { ...server, session, ask: async () => (await session.prompt("Go.")).text };
+  return { ...server, HOME, modelRuntime, session, ask: async () => (await session.prompt("Go.")).text };
 }
 
 const printing = (json) => `#!/bin/sh\necho '${JSON.stringify(json)}'\n`;
@@ -168,6 +168,23 @@ describe("amazon-bedrock", () => {
       message: expect.stringMatching(message),
     });
     expect(metadata.requests).toEqual([]);
+  });
+
+  test("a container's role does not stand in for a profile that is missing", async () => {
+    const { origin, requests } = await issuer(issued);
+    const { ask } = await bedrock({ env: { AWS_PROFILE: "typo", AWS_CONTAINER_CREDENTIALS_FULL_URI: origin } });
+    expect([(await failureOf(ask)).message, requests]).toEqual([expect.stringContaining('"typo" is missing'), []]);
+  });
+
+  test("requests that wait for one fetch share its failure, and a later one fetches again", async () => {
+    const get = '#!/bin/sh\necho >> "$HOME/runs"; /bin/sleep 1; exit 3\n';
+    const files = { ".aws/config": "[default]\ncredential_process = get\n", get };
+    const { ask, HOME, modelRuntime } = await bedrock({ files });
+    const others = await Promise.all([1, 2, 3].map(() => opened({ modelRuntime, retry: { maxRetries: 0 } })));
+    const failures = await Promise.all(others.map((session) => failureOf(session.prompt("Go."))));
+    expect(failures.map(({ code }) => code)).toEqual(Array(3).fill("MISSING_CREDENTIALS"));
+    await failureOf(ask);
+    expect(readFileSync(join(HOME, "runs"), "utf8")).toHaveLength(2);
   });
 
   test("commands get the region but no secret, and a secret in a file is masked", async () => {

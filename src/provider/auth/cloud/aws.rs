@@ -21,6 +21,8 @@ pub const REMEDY: &str =
     "Set AWS_BEARER_TOKEN_BEDROCK, or AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.";
 /// The region to sign for where a base URL of the user's names none, and none is configured.
 const DEFAULT_SIGNING_REGION: &str = "us-east-1";
+/// The library doesn't say whether a profile exists, so one without credentials is known by these settings.
+const SIGNS_OF_PROFILE: [&str; 4] = ["region", "output", "endpoint_url", "web_identity_token_file"];
 
 #[derive(PartialEq)]
 pub struct Keys {
@@ -99,12 +101,12 @@ async fn credential(context: &Context) -> reqsign_core::Result<Option<Credential
         chain.no_web_identity().no_process().no_ecs().no_imds().build().provide_credential(context).await
     } else if has(&["credential_process"]) {
         ProcessCredentialProvider::new().provide_credential(context).await
+    } else if is_set("AWS_PROFILE") && profile.name() != "default" && !has(&SIGNS_OF_PROFILE) {
+        Err(reqsign_core::Error::config_invalid(format!("the profile {:?} is missing or empty", profile.name())))
     } else if is_set("AWS_WEB_IDENTITY_TOKEN_FILE") || has(&["web_identity_token_file"]) {
         AssumeRoleWithWebIdentityCredentialProvider::new().provide_credential(context).await
     } else if is_set("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI") || is_set("AWS_CONTAINER_CREDENTIALS_FULL_URI") {
         ECSCredentialProvider::new().provide_credential(context).await
-    } else if is_set("AWS_PROFILE") && profile.name() != "default" && !has(&["region"]) {
-        Err(reqsign_core::Error::config_invalid(format!("the profile {:?} is missing or empty", profile.name())))
     } else {
         // Outside EC2 this fails, which only means that there are no credentials.
         Ok(IMDSv2CredentialProvider::new().provide_credential(context).await.ok().flatten())

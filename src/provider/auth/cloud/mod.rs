@@ -10,7 +10,7 @@ mod google;
 
 use std::{
     sync::Arc,
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use async_trait::async_trait;
@@ -67,6 +67,8 @@ struct Cache {
     env: Env,
     /// Locked while credentials are fetched, so that requests share one fetch.
     grant: tokio::sync::Mutex<Option<Arc<Grant>>>,
+    /// The last fetch that failed, and when it ended.
+    failure: Mutex<Option<(Error, Instant)>>,
     recent: RecentSecrets,
 }
 
@@ -175,19 +177,21 @@ impl Cache {
         for &index in idle.iter().rev().skip(MAX_IDLE_CACHES) {
             all.remove(index);
         }
-        let cache = Arc::new(Self { cloud, env: env.clone(), grant: <_>::default(), recent: <_>::default() });
+        let (grant, failure, recent) = Default::default();
+        let cache = Arc::new(Self { cloud, env: env.clone(), grant, failure, recent });
         all.push(cache.clone());
         cache
     }
 
     /// The current credentials, or new ones if those are due or are the `refused` ones.
     async fn get(&self, refused: Option<&Arc<Grant>>) -> Result<Arc<Grant>> {
+        let asked_at = Instant::now();
         let mut cached = self.grant.lock().await;
         cached.take_if(|grant| refused.is_some_and(|refused| Arc::ptr_eq(grant, refused)));
         if let Some(grant) = cached.as_ref().filter(|grant| SystemTime::now() < grant.renew_at) {
             return Ok(grant.clone());
         }
-        match Box::pin(self.cloud.find(&self.env)).await {
+        match self.fetch(asked_at).await {
             Ok(found) => {
                 let grant = Grant::new(found);
                 self.recent.add(grant.secrets());
@@ -196,6 +200,15 @@ impl Cache {
             // A failed renewal doesn't end credentials that are still valid.
             Err(error) => cached.clone().filter(|grant| SystemTime::now() < grant.expires_at).ok_or(error),
         }
+    }
+
+    /// Those who waited for a fetch share its failure. If each tried in turn, the last would sit out all the timeouts.
+    async fn fetch(&self, asked_at: Instant) -> Result<Found> {
+        if let Some((error, _)) = self.failure.lock().clone().filter(|(_, ended_at)| *ended_at > asked_at) {
+            return Err(error);
+        }
+        let found = Box::pin(self.cloud.find(&self.env)).await;
+        found.inspect_err(|error| *self.failure.lock() = Some((error.clone(), Instant::now())))
     }
 }
 
