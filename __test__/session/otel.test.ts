@@ -1,10 +1,11 @@
 import { context, SpanKind, SpanStatusCode, trace } from "@opentelemetry/api";
 import { AsyncLocalStorageContextManager } from "@opentelemetry/context-async-hooks";
 import { BasicTracerProvider, InMemorySpanExporter, SimpleSpanProcessor } from "@opentelemetry/sdk-trace-base";
-import { ProviderError } from "loop-sdk";
+import { createModelRuntime, ProviderError } from "loop-sdk";
 import { instrument } from "loop-sdk/otel";
 import { beforeEach, expect, test } from "vitest";
-import { call, eventsOf, failureOf, scripted } from "../support/scratch";
+import { call, eventsOf, failureOf, opened, scripted } from "../support/scratch";
+import { modelServer } from "../support/server";
 
 const exporter = new InMemorySpanExporter();
 context.setGlobalContextManager(new AsyncLocalStorageContextManager().enable());
@@ -139,4 +140,17 @@ test("bad options are refused by name, and an observer that throws harms nothing
   expect(() => instrument(session, { captureContent: "false" })).toThrow(/captureContent/);
   session.observe({ onTrace: () => JSON.parse("") });
   expect([(await session.prompt("Hi")).text, session.state.listenerErrors.length]).toEqual(["Fine.", 3]);
+});
+
+test.each([
+  ["amazon-bedrock", "aws.bedrock"],
+  ["azure", "azure.ai.openai"],
+  ["google-vertex", "gcp.vertex_ai"],
+])("%s has the name that the conventions give it", async (provider, name) => {
+  const { baseUrl } = await modelServer(() => ({ status: 400, body: {} }), { strict: false });
+  const env = { LOOP_CLOUD_CREDENTIALS: "off", GOOGLE_CLOUD_PROJECT: "p" };
+  const session = await opened({ modelRuntime: createModelRuntime({ provider, baseUrl, apiKey: "key", env }) });
+  instrument(session);
+  await failureOf(session.prompt("Go."));
+  expect(named("chat")[0].attributes["gen_ai.provider.name"]).toBe(name);
 });

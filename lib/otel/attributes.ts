@@ -5,7 +5,10 @@ import type { AssistantMessage, ContentBlock, Message, Usage } from "loop-sdk";
 
 /** The providers that the conventions know by another name. */
 const PROVIDERS = new Map([
+  ["amazon-bedrock", "aws.bedrock"],
+  ["azure", "azure.ai.openai"],
   ["google", "gcp.gemini"],
+  ["google-vertex", "gcp.vertex_ai"],
   ["mistral", "mistral_ai"],
   ["xai", "x_ai"],
 ]);
