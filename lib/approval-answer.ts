@@ -8,3 +8,9 @@ export function answerIn(result: Awaited<ReturnType<ApprovalHandler>>): Approval
   if (typeof result === "string" || typeof result === "boolean") return { decision: result };
   return result && typeof result === "object" && "decision" in result ? result : undefined;
 }
+
+/**
+ * Marks a request that came while the host's own tool or hook was at work on its call. That is a request of
+ * `requestApproval`, which can't be deferred. The symbol is a global one, because each bundle has a copy of this module.
+ */
+export const FROM_HOST = Symbol.for("loop-sdk.fromHost");

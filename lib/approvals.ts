@@ -1,6 +1,6 @@
 // Puts a session's requests for approval to the host's handler.
 
-import { answerIn } from "./approval-answer";
+import { answerIn, FROM_HOST } from "./approval-answer";
 import { encode, native } from "./boundary";
 import type { NativeSession } from "./generated/addon";
 import type { ApprovalDecision, ApprovalRequest, ApprovalResponse } from "./generated/wire";
@@ -21,6 +21,8 @@ export type ApprovalReply = Pick<ApprovalResponse, "decision" | "reason">;
 export class Approvals {
   /** The last one is asked. */
   readonly handlers = new Handlers<ApprovalHandler>((hasAny) => this.nativeSession.setApprovalHandler(hasAny));
+  /** The tool calls that the host's own code is at work on. */
+  readonly #atWork = new Set<{ toolCallId: string }>();
 
   constructor(
     private readonly nativeSession: NativeSession,
@@ -34,8 +36,19 @@ export class Approvals {
     return taken;
   }
 
+  /** Runs a tool or a hook of the host's for `call`. */
+  async during<T>(call: { toolCallId: string }, work: () => Promise<T>): Promise<T> {
+    this.#atWork.add(call);
+    try {
+      return await work();
+    } finally {
+      this.#atWork.delete(call);
+    }
+  }
+
   async ask(request: ApprovalRequest): Promise<void> {
-    const { sessionId, requestId } = request;
+    const { sessionId, requestId, toolCallId } = request;
+    if ([...this.#atWork].some((call) => call.toolCallId === toolCallId)) Object.defineProperty(request, FROM_HOST, {});
     try {
       const answer = answerIn(await this.handlers.entries.at(-1)?.handler?.(request));
       if (answer) this.respond({ ...answer, sessionId, requestId });

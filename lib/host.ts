@@ -59,7 +59,13 @@ export class Host implements Receiver {
     if (request) void this.approvals.ask(request);
   }
 
-  async answer(call: HostCall, signal: AbortSignal, send: Send): Promise<unknown> {
+  answer(call: HostCall, signal: AbortSignal, send: Send): Promise<unknown> {
+    const work = (): Promise<unknown> => this.#run(call, signal, send);
+    const about = call.method === "hook" ? call.hook : call;
+    return "call" in about && "toolCallId" in about.call ? this.approvals.during(about.call, work) : work();
+  }
+
+  async #run(call: HostCall, signal: AbortSignal, send: Send): Promise<unknown> {
     if (call.method === "needsApproval") return answerToolCall(this.#tools, call, signal, send);
     if (call.method === "tool") {
       return this.observers.around(call.call.toolCallId, () => answerToolCall(this.#tools, call, signal, send));

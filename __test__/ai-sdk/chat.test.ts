@@ -92,6 +92,38 @@ test("an approval outlives its session's process, and can't be used twice", asyn
   expect([again.status, await again.text()]).toEqual([400, expect.stringContaining("no longer open")]);
 });
 
+test("so does the approval of a tool with no arguments", async () => {
+  const pay = { name: "pay", description: "Pays.", parameters: { type: "object" }, needsApproval: true };
+  const place = { cwd: scratch(), sessionKey: "chat", tools: [{ ...pay, execute: () => "paid" }] };
+  const first = await opened({ ...place, ...scriptedModel([call("pay")]) });
+  await page(first).sendMessage({ text: "Go" });
+  expect(first.isRunning).toBe(false);
+  await first.close();
+  const session = await opened({ ...place, ...scriptedModel(["Done."]) });
+  await approve(page(session));
+  expect(results(session)).toEqual([{ text: "paid", isError: false }]);
+});
+
+test.each([
+  ["a tool", undefined],
+  ["a tool", { kind: "host-tool", tool: "pay", arguments: { amount: 5 } }],
+  ["a hook", undefined],
+])("the page gets the request that %s makes about %j", async (asker, operation) => {
+  let outcome;
+  const ask = async ({ toolCallId }) => {
+    ({ outcome } = await session.requestApproval({ toolName: "pay", toolCallId, reason: "Pay?", operation }));
+  };
+  const execute = (_args, _signal, context) => (asker === "a tool" ? ask(context) : "paid");
+  const session = await scripted([call("pay"), "Paid."], {
+    tools: [{ name: "pay", description: "Pays.", parameters: { type: "object" }, execute }],
+    hooks: asker === "a hook" ? { beforeToolCall: ask } : {},
+  });
+  const chat = page(session);
+  await chat.sendMessage({ text: "Go" });
+  await approve(chat);
+  expect(outcome).toBe("allowed-once");
+});
+
 test("the host's onApproval decides before the page is asked", async () => {
   const session = await scripted([{ toolCalls: [write("secret"), write("b")] }]);
   const chat = page(session, {
@@ -240,6 +272,19 @@ test.each([false, true])("edits and regenerates, with rewindFiles: %s", async (r
   expectSameAsHistory(chat, session);
   await chat.regenerate({ messageId: chat.messages[1].id });
   expect(textsOf(toUIMessages(session))).toEqual(["From the host", "Anew."]);
+});
+
+test("prepare changes a message once, however often it is sent or regenerated", async () => {
+  const session = await scripted(["One.", "Two.", "Three."]);
+  let count = 0;
+  const options = { prepare: async (content) => `${++count}: ${content}` };
+  const chat = page(session, options);
+  await chat.sendMessage({ text: "Hi" });
+  expect(await (await chatResponse(session, chat.posts[0], options)).text()).not.toContain('"error"');
+  await page(session, options).regenerate();
+  await chat.sendMessage({ text: "Bye", messageId: chat.messages[0].id });
+  const sent = session.modelRuntime.requests.flatMap(({ messages }) => messages.map(messageText));
+  expect(sent).toEqual(["1: Hi", "1: Hi", "2: Bye"]);
 });
 
 test("history comes from the session, whatever is posted", async () => {

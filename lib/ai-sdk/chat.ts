@@ -11,7 +11,9 @@ import { errorText, pendingOf, Run, type RunOptions, runOf } from "./runs";
 export interface ChatOptions extends RunOptions {
   /** An edit or a regeneration also takes back the changes to files. It needs `checkpoints`. Default: `false`. */
   rewindFiles?: boolean;
-  /** Starts the run for a prompt, and must give it this `id`. Default: `session.prompt(content, { id })`. */
+  /** Changes a new or edited message before it is saved. A regeneration sends the saved one as it is. */
+  prepare?: (content: PromptContent) => PromptContent | Promise<PromptContent>;
+  /** Starts the run for a prompt, and must give it this `id` and leave `content` as it is. Default: `session.prompt(content, { id })`. */
   prompt?: (content: PromptContent, options: { id: string }) => Promise<unknown>;
   /** Continues the run after an answer or a stop. Give it the same `output` as `prompt`. Default: `session.resume()`. */
   resume?: () => Promise<unknown>;
@@ -22,7 +24,7 @@ export interface ChatOptions extends RunOptions {
  * history is the session's, whatever `body` says. A closed connection doesn't stop the run; `session.abort()` does.
  */
 export async function chatResponse(session: AgentSession, body: unknown, options: ChatOptions = {}): Promise<Response> {
-  checkOptions(options, ["rewindFiles", "prompt", "resume", "onApproval", "questions", "onError"]);
+  checkOptions(options, ["rewindFiles", "prepare", "prompt", "resume", "onApproval", "questions", "onError"]);
   for (const [name, value] of Object.entries(options)) {
     const type = name === "rewindFiles" || name === "questions" ? "boolean" : "function";
     check(value === undefined || typeof value === type, `${name}: it must be a ${type}`);
@@ -57,8 +59,13 @@ async function prompt(session: AgentSession, posted: PostedPrompt, options: Chat
   const exchanges = exchangesOf(session.state.messages);
   const at = exchanges.findLastIndex((exchange) => exchange.id === id);
   const known = exchanges[at];
-  const content = known && kind === "regenerate" ? (known.prompt.content as PromptContent) : posted.content;
-  const start = (): Promise<unknown> => options.prompt?.(content, { id }) ?? session.prompt(content, { id });
+  // For a request that comes again, `prepare` might give other content, which the session would refuse under this id.
+  const isSaved = known && (kind === "regenerate" || (kind === "new" && options.prepare));
+  async function start(): Promise<unknown> {
+    let content = isSaved ? (known.prompt.content as PromptContent) : posted.content;
+    if (!isSaved && options.prepare) content = await options.prepare(content);
+    return options.prompt?.(content, { id }) ?? session.prompt(content, { id });
+  }
 
   if (known && kind === "new") {
     // The same request again, as after a lost connection.

@@ -7,7 +7,7 @@ import {
   LoopError,
   type UserInputRequest,
 } from "loop-sdk";
-import { answerIn } from "../approval-answer";
+import { answerIn, FROM_HOST } from "../approval-answer";
 
 /** What the page has to answer. */
 export interface Pending {
@@ -61,13 +61,15 @@ export class Run {
   readonly ended: Promise<string | undefined>;
 
   constructor(session: AgentSession, start: () => Promise<unknown>, options: RunOptions) {
-    const ownCalls = new Set<string>();
+    /** The arguments of the session's own calls, by id. */
+    const ownCalls = new Map<string, object>();
     const detach = [
-      session.subscribe((event) => event.type === "tool_execution_start" && ownCalls.add(event.toolCallId)),
+      session.subscribe((event) => event.type === "tool_execution_start" && ownCalls.set(event.toolCallId, event.args)),
       session.registerApprovalHandler(async (request) => {
         const answer = answerIn(await options.onApproval?.(request));
         if (answer) return answer;
-        return ownCalls.has(request.toolCallId) && precedesCall(request) ? "deferred" : this.#hold(request);
+        const args = ownCalls.get(request.toolCallId);
+        return args && precedesCall(request, args) ? "deferred" : this.#hold(request);
       }),
       options.questions === false ? undefined : this.#takeQuestions(session),
     ];
@@ -101,7 +103,12 @@ export class Run {
   }
 }
 
-/** Whether `request` is known to come before its call has done anything. `requestApproval` gives no arguments. */
-function precedesCall({ operation }: ApprovalRequest): boolean {
-  return operation.kind === "host-tool" ? Object.keys(operation.arguments).length > 0 : operation.kind !== "network";
+/** Whether `request` is known to come before its call, which has `args`, has done anything. */
+function precedesCall(request: ApprovalRequest, args: object): boolean {
+  const { operation } = request;
+  if (FROM_HOST in request || operation.kind === "network") return false;
+  // The host may also ask from outside the call. By default, `requestApproval` gives no arguments.
+  return (
+    operation.kind !== "host-tool" || Object.keys(operation.arguments).length > 0 || Object.keys(args).length === 0
+  );
 }

@@ -4,7 +4,9 @@ import { type RunOptions } from "./runs";
 export interface ChatOptions extends RunOptions {
   /** An edit or a regeneration also takes back the changes to files. It needs `checkpoints`. Default: `false`. */
   rewindFiles?: boolean | undefined;
-  /** Starts the run for a prompt, and must give it this `id`. Default: `session.prompt(content, { id })`. */
+  /** Changes a new or edited message before it is saved. A regeneration sends the saved one as it is. */
+  prepare?: ((content: PromptContent) => PromptContent | Promise<PromptContent>) | undefined;
+  /** Starts the run for a prompt, and must give it this `id` and leave `content` as it is. Default: `session.prompt(content, { id })`. */
   prompt?:
     | ((
         content: PromptContent,
