@@ -1018,9 +1018,10 @@ export type McpManagerOptions = {
    */
   cwd?: string | undefined;
   /**
-   * What servers with `sandbox` may do. Default: `read-only`.
+   * What servers with `sandbox` may do. A function is asked before each use of such a server, which restarts if
+   * the value has changed. Default, and if the function fails: `read-only`.
    */
-  permissionPreset?: PermissionPreset | undefined;
+  permissionPreset?: (PermissionPreset | (() => PermissionPreset | Promise<PermissionPreset>)) | undefined;
   /**
    * Widens or narrows that.
    */

@@ -24,7 +24,7 @@ function link(get: (...args: unknown[]) => unknown, owner: object): { $function:
 }
 
 /** `config`, with the functions among its `names` replaced by ids. They can be called while `owner` lives. */
-function linkFunctions(config: unknown, names: string[], owner: object): unknown {
+export function linkFunctions(config: unknown, names: string[], owner: object): unknown {
   if (!isRecord(config)) return config;
   const linked = names.flatMap((name) => {
     const value = config[name];

@@ -2,7 +2,7 @@
 
 import { addon } from "./addon";
 import { encode, environment, expectObject, native, query } from "./boundary";
-import { linkAuth, linkEach, linkServers } from "./credentials";
+import { linkAuth, linkEach, linkFunctions, linkServers } from "./credentials";
 import type { NativeMcp } from "./generated/addon";
 import type {
   McpManagerOptions,
@@ -29,7 +29,8 @@ export class McpManager {
       return;
     }
     const { env, auth, ...rest } = expectObject("options", options);
-    const settings = encode({ ...rest, auth: linkEach(auth, this, linkAuth), env: environment(env) });
+    const data = { ...rest, auth: linkEach(auth, this, linkAuth), env: environment(env) };
+    const settings = encode(linkFunctions(data, ["permissionPreset"], this));
     this.nativeMcp = native(() =>
       typeof servers === "string"
         ? addon.NativeMcp.fromFile(servers, settings)

@@ -77,7 +77,7 @@ test.each([
   [{ command: "x", headers: { a: "b" } }, /headers doesn't go with a command/],
   [{ command: "x", env: { "A=B": "c" } }, /no variable's name/],
   [{ url: "file:///x" }, /http:\/\/ or https:\/\//],
-  [{ url: "http://127.0.0.1", headers: { a: "b\r\nc: d" } }, /headers\.a has a line break/],
+  [{ url: "http://127.0.0.1", headers: { a: "b\r\nc: d" } }, /headers: "a" has a control character/],
   ["x", /expected a server/],
 ])("the server %j is refused, and no other starts", async (bad, message) => {
   const server = mock();

@@ -58,6 +58,16 @@ linux.each([undefined, "workspace-write"])(
   },
 );
 
+linux("a manager's server follows a preset that a function gives, and is read-only if that fails", async () => {
+  const [cwd, names] = [workspace(), ["a", "b", "c", "d"]];
+  let preset = "workspace-write";
+  const mcpManager = managed({ s: SERVER }, { cwd, permissionPreset: () => preset });
+  const replies = names.flatMap((write) => turn({ write }));
+  const session = await allowing(replies, { mcpManager });
+  for (preset of ["workspace-write", "read-only", "danger-full-access", "no such preset"]) await session.prompt("Go.");
+  expect(names.map((name) => existsSync(join(cwd, name)))).toEqual([true, false, true, false]);
+});
+
 test("a url can't be sandboxed", () => {
   expect(() => managed({ s: { url: "http://127.0.0.1/mcp", sandbox: true } })).toThrow("sandbox doesn't go with a url");
 });

@@ -33,6 +33,8 @@ export interface Opened {
 export class Sessions {
   /** All the sessions of one command share its servers. */
   #mcpManager: McpManager | undefined;
+  /** The sessions that have used those servers, less some that are closed. */
+  #users: AgentSession[] = [];
   /** They share `--max-cost` too. */
   #budget: Budget | undefined;
 
@@ -102,6 +104,7 @@ export class Sessions {
         deferredApprovals: false,
         ...more,
       });
+      if (this.#mcpManager) this.#users.push(session);
       return { session, modelRuntime: more.modelRuntime ?? modelRuntime };
     } catch (error) {
       if (error instanceof LoopError && error.code === "MISSING_CREDENTIALS" && environment.namesEndpoint) {
@@ -117,8 +120,19 @@ export class Sessions {
   }
 
   #startServers(path: string): McpManager {
-    const permissionPreset = this.flags["permission-preset"] as PermissionPreset | undefined;
+    const permissionPreset = (): PermissionPreset => this.#serversPreset();
     return new McpManager(path, { cwd: process.cwd(), permissionPreset, sandbox: this.permissions.sandbox });
+  }
+
+  /** Sandboxed servers may do no more than the flag allows, and no more than any open session may. */
+  #serversPreset(): PermissionPreset {
+    // A closed session has no manager.
+    this.#users = this.#users.filter((session) => session.mcpManager);
+    const inForce = this.#users.map(({ state }) =>
+      state.planning.mode === "plan" ? "read-only" : state.permissionPreset,
+    );
+    const limits = [this.flags["permission-preset"] ?? "read-only", ...inForce];
+    return PRESETS_BY_POWER.find((preset) => limits.includes(preset)) ?? "read-only";
   }
 
   #folder(cwd: string): string {

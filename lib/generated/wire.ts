@@ -1118,9 +1118,10 @@ export type McpManagerOptions = {
    */
   cwd?: string;
   /**
-   * What servers with `sandbox` may do. Default: `read-only`.
+   * What servers with `sandbox` may do. A function is asked before each use of such a server, which restarts if
+   * the value has changed. Default, and if the function fails: `read-only`.
    */
-  permissionPreset?: PermissionPreset;
+  permissionPreset?: PermissionPreset | (() => PermissionPreset | Promise<PermissionPreset>);
   /**
    * Widens or narrows that.
    */

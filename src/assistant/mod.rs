@@ -48,6 +48,7 @@ use crate::{
     error::{Code, Error, Result},
     event::Answer,
     mcp,
+    provider::auth::Given,
     session::Storage,
     store::Journal,
 };
@@ -307,7 +308,7 @@ impl Assistant {
                 env,
                 cwd,
                 sandbox,
-                permission_preset: session.permission_preset,
+                permission_preset: session.permission_preset.map(Given::Value),
                 ..<_>::default()
             };
             *mcp = Mcp::Started(mcp::Manager::standalone(servers.clone(), options)?);

@@ -10,7 +10,6 @@ use std::{
 };
 
 use globset::{Glob, GlobSet};
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde::{Deserialize, Deserializer, de, de::IgnoredAny};
 use ts_rs::TS;
 use url::Url;
@@ -25,7 +24,7 @@ use super::{
 };
 use crate::{
     env::Env,
-    provider::auth::{BEARER, Given, add_key},
+    provider::auth::{BEARER, Given, add_key, header_map},
     shell::Shell,
 };
 
@@ -260,7 +259,7 @@ impl ServerConfig {
                 stray(&[("sandbox", self.sandbox == Some(true))], "url")?;
                 let url = Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
                 let url = url.ok_or("url must be an address that starts with http:// or https://.")?;
-                let mut headers = checked(headers)?;
+                let mut headers = header_map(&headers).map_err(|error| error.message)?;
                 if let Some(key) = key.as_deref().map(str::trim).filter(|key| !key.is_empty()) {
                     add_key(&mut headers, BEARER, key)
                         .map_err(|_| "apiKey has a line break or a control character.")?;
@@ -277,15 +276,4 @@ impl ServerConfig {
             _ => Err("give either a command or a url.".into()),
         }
     }
-}
-
-fn checked(headers: BTreeMap<String, String>) -> Result<HeaderMap, String> {
-    let check = |(name, value): (String, String)| {
-        let key = HeaderName::try_from(name.trim()).map_err(|_| format!("headers: {name:?} is no header's name."))?;
-        let value = HeaderValue::try_from(value.trim());
-        let mut value = value.map_err(|_| format!("headers.{name} has a line break or a control character."))?;
-        value.set_sensitive(true);
-        Ok((key, value))
-    };
-    headers.into_iter().map(check).collect()
 }

@@ -31,16 +31,20 @@ use std::{path::Path, sync::Arc};
 use futures_util::future::join_all;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::{config::ResolvedServer, server::Server};
 pub use self::{
     config::Servers,
     options::ManagerOptions,
     tool::{Offer, extend, instructions},
 };
+use self::{
+    config::{ResolvedServer, Route},
+    server::Server,
+};
 use crate::{
     env::Env,
     error::{Error, Result},
     event::McpServerStatus,
+    provider::auth::{Function, Given},
     shell::Shell,
 };
 
@@ -59,14 +63,15 @@ impl Manager {
     /// Starts connecting to all `servers`, or to none if one is misconfigured. `shell` is that of the workspace that
     /// they serve. Needs a tokio runtime.
     pub fn start(servers: Servers, env: &Env, shell: &Arc<Shell>) -> Result<Arc<Self>> {
-        servers.resolve(env, Path::new("."), shell).map(|all| Self::launch(all, None)).map_err(invalid)
+        servers.resolve(env, Path::new("."), shell).map(|all| Self::launch(all, None, None)).map_err(invalid)
     }
 
     /// Like [`start`](Self::start), for servers that belong to no session.
     pub fn standalone(mut servers: Servers, options: ManagerOptions) -> Result<Arc<Self>> {
         let shell = options.shell(None)?;
         servers.set_auth(options.auth).map_err(invalid)?;
-        servers.resolve(&options.env, Path::new("."), &shell).map(|all| Self::launch(all, Some(shell))).map_err(invalid)
+        let resolved = servers.resolve(&options.env, Path::new("."), &shell).map_err(invalid)?;
+        Ok(Self::launch(resolved, Some(shell), Given::split(options.permission_preset).1))
     }
 
     /// Like [`standalone`](Self::standalone), for the servers of a file.
@@ -78,13 +83,16 @@ impl Manager {
         let mut servers = file::load(&path, &file::Variables { env, inputs: &options.inputs, workspace })?;
         servers.set_auth(options.auth).map_err(invalid)?;
         let resolved = servers.resolve(env, &folder, &shell).map_err(|problem| file::invalid(&path, &problem))?;
-        Ok(Self::launch(resolved, Some(shell)))
+        Ok(Self::launch(resolved, Some(shell), Given::split(options.permission_preset).1))
     }
 
-    fn launch(configs: Vec<ResolvedServer>, own_shell: Option<Arc<Shell>>) -> Arc<Self> {
+    fn launch(configs: Vec<ResolvedServer>, own_shell: Option<Arc<Shell>>, preset: Option<Function>) -> Arc<Self> {
         let (stop, tasks) = (CancellationToken::new(), TaskTracker::new());
         let all: Vec<_> = configs.iter().map(|config| config.name.clone()).collect();
-        let start = |config: ResolvedServer| {
+        let start = |mut config: ResolvedServer| {
+            if let Route::Stdio(command) = &mut config.route {
+                command.preset_function.clone_from(&preset);
+            }
             let names = name::Names::new(&config.name, &all);
             let server = Arc::new(Server::new(config, names));
             tasks.spawn(server.clone().supervise(stop.clone()));

@@ -15,6 +15,7 @@ use crate::{
     error::Result,
     permission::{Permissions, Policy, SandboxOptions},
     preset::Preset,
+    provider::auth::Given,
     settings,
     shell::Shell,
 };
@@ -29,8 +30,10 @@ pub struct ManagerOptions {
     pub env: Env,
     /// The workspace, for servers with `roots` or `sandbox`. Default: the process's folder, or the file's.
     pub cwd: Option<PathBuf>,
-    /// What servers with `sandbox` may do. Default: `read-only`.
-    pub permission_preset: Option<Preset>,
+    /// What servers with `sandbox` may do. A function is asked before each use of such a server, which restarts if
+    /// the value has changed. Default, and if the function fails: `read-only`.
+    #[ts(type = "PermissionPreset | (() => PermissionPreset | Promise<PermissionPreset>)", optional)]
+    pub permission_preset: Option<Given<Preset>>,
     /// Widens or narrows that.
     pub sandbox: Option<SandboxOptions>,
     /// The values of a file's `${input:id}` variables.
@@ -50,7 +53,8 @@ impl ManagerOptions {
         policy.jail = true;
         let usual = [None, Some(Path::new("~/.loop"))].map(|dir| settings::agent_dir(dir, &self.env));
         usual.iter().flatten().filter(|dir| dir.exists()).for_each(|dir| policy.protect(dir));
-        let permissions = Permissions::new(policy, self.permission_preset.unwrap_or(Preset::ReadOnly));
+        let permissions =
+            Permissions::new(policy, Given::split(self.permission_preset.clone()).0.unwrap_or(Preset::ReadOnly));
         Ok(Arc::new(Shell::new(Arc::new(permissions))))
     }
 }

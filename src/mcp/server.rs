@@ -124,7 +124,7 @@ impl Server {
     pub async fn offer(&self) -> Offer {
         let is_due = |state: &State| matches!(state.phase, Phase::Failed(at) if at.elapsed() > RETRY_DELAY);
         self.change(is_due, |state| state.connect(Duration::ZERO));
-        self.follow_preset();
+        self.follow_preset().await;
         self.list_if_stale();
         let deadline = Some(self.state.borrow()).filter(|state| !state.is_settled()).map(|state| state.awaited_until);
         if let Some(deadline) = deadline {
@@ -171,7 +171,7 @@ impl Server {
         let connected = async {
             let tried = |state: &State| !matches!(state.phase, Phase::Connecting);
             self.until(tried).await;
-            self.follow_preset();
+            self.follow_preset().await;
             self.change(|state| matches!(state.phase, Phase::Failed(_)), |state| state.connect(self.config.wait));
             self.until(tried).await;
         };
@@ -184,8 +184,10 @@ impl Server {
     }
 
     /// Starts a sandboxed server again if the preset has changed.
-    fn follow_preset(&self) {
-        if matches!(&self.config.route, Route::Stdio(command) if command.is_outdated()) {
+    async fn follow_preset(&self) {
+        if let Route::Stdio(command) = &self.config.route
+            && command.is_outdated().await
+        {
             let is_running = |state: &State| matches!(state.phase, Phase::Connected(_) | Phase::Listing(_));
             self.change(is_running, |state| state.connect(self.config.wait));
         }

@@ -30,6 +30,7 @@ use crate::{
     error::{Error, Result, describe},
     json,
     preset::Preset,
+    provider::auth::Function,
     sandbox::{Launcher, Process, Program, Signal, Stdio, os, pipe, runnable, which},
     shell::{Shell, base_variables},
     task::blocking,
@@ -49,6 +50,8 @@ pub struct Command {
     own: BTreeMap<String, String>,
     cwd: PathBuf,
     sandbox: Option<Arc<Sandbox>>,
+    /// Gives the preset, in place of the shell.
+    pub preset_function: Option<Function>,
 }
 
 struct Sandbox {
@@ -80,17 +83,33 @@ impl Command {
             own: os::comparable_variables(own),
             cwd,
             sandbox,
+            preset_function: None,
         }
     }
 
     /// Whether it was confined under another preset than the one now in force.
-    pub fn is_outdated(&self) -> bool {
-        self.sandbox.as_ref().is_some_and(|it| it.started_under.lock().is_some_and(|preset| preset != it.preset()))
+    pub async fn is_outdated(&self) -> bool {
+        self.confinement()
+            .await
+            .is_some_and(|(sandbox, now)| sandbox.started_under.lock().is_some_and(|then| then != now))
+    }
+
+    /// Its sandbox, and the preset now in force. A server that asks to be confined is so under full access too.
+    async fn confinement(&self) -> Option<(Arc<Sandbox>, Preset)> {
+        let sandbox = self.sandbox.clone()?;
+        let preset = match &self.preset_function {
+            Some(function) => {
+                let given = function.call("permissionPreset").await.ok();
+                given.and_then(|given| serde_json::from_value(given).ok()).unwrap_or(Preset::ReadOnly)
+            }
+            None => sandbox.shell.permissions.preset(),
+        };
+        Some((sandbox, if preset.is_restricted() { preset } else { Preset::WorkspaceWrite }))
     }
 
     pub async fn spawn(&self) -> Result<(Child, impl Transport<RoleClient> + use<>)> {
-        let command = self.clone();
-        let (program, launcher) = blocking(move || command.prepare()).await?;
+        let (command, confinement) = (self.clone(), self.confinement().await);
+        let (program, launcher) = blocking(move || command.prepare(confinement)).await?;
         let connect = || {
             let ((to_input, input), (from_output, output)) = (pipe::to_program()?, pipe::from_program()?);
             let (from_errors, errors) = pipe::from_program()?;
@@ -103,11 +122,11 @@ impl Command {
     }
 
     /// It may block.
-    fn prepare(self) -> Result<(Program, Launcher)> {
+    fn prepare(self, confinement: Option<(Arc<Sandbox>, Preset)>) -> Result<(Program, Launcher)> {
         let path = self.locate()?;
-        let (launcher, base) = match &self.sandbox {
-            Some(sandbox) => {
-                let preset = *sandbox.started_under.lock().insert(sandbox.preset());
+        let (launcher, base) = match confinement {
+            Some((sandbox, preset)) => {
+                *sandbox.started_under.lock() = Some(preset);
                 sandbox.shell.confine(preset, path.parent().into_iter().map(PathBuf::from).collect())?
             }
             None => (Launcher::unconfined()?, self.base.into_iter().map(os_pair).collect()),
@@ -130,13 +149,6 @@ impl Command {
             let remedy = if name.contains(' ') { "Put its arguments in args" } else { "Install it, or give its path" };
             Error::tool(format!("The command {name:?} is not on PATH. {remedy}."))
         })
-    }
-}
-
-impl Sandbox {
-    /// A server that asks to be confined is so under full access too.
-    fn preset(&self) -> Preset {
-        Some(self.shell.permissions.preset()).filter(|preset| preset.is_restricted()).unwrap_or(Preset::WorkspaceWrite)
     }
 }
 

@@ -108,7 +108,7 @@ impl Function {
         Ok(headers)
     }
 
-    async fn call(&self, option: &str) -> Result<Value> {
+    pub async fn call(&self, option: &str) -> Result<Value> {
         self.call_with(option, Value::Null, TIMEOUT).await
     }
 
