@@ -1,8 +1,10 @@
 // The command with MCP servers, and with questions for the user.
 
+import { existsSync, readFileSync } from "node:fs";
+import { join } from "node:path";
 import { expect, test } from "vitest";
 import { mock } from "../support/mcp";
-import { CLI, call, scratch, startNode } from "../support/scratch";
+import { CLI, call, ROOT, scratch, startNode } from "../support/scratch";
 import { modelServer } from "../support/server";
 import { terminal } from "../support/terminal";
 
@@ -30,6 +32,38 @@ linux("questions are shown one at a time, and take a number, Enter, text or /ski
     { text: "Green" },
     { type: "skipped" },
   ]);
+});
+
+linux("text that was begun before a question appeared is steering, and not its answer", async () => {
+  const { promise: typed, resolve } = Promise.withResolvers();
+  const replies = [call("request_user_input", { questions: [{ title: "Which color?" }] }), "Thanks."];
+  const server = await modelServer(() => typed.then(() => replies.shift()));
+  const screen = await terminal(["Ask me"], { env: server.env });
+  await screen.type("Use tabs");
+  resolve();
+  await screen.sees("Type your answer");
+  await screen.enter("", "That goes in once you answer");
+  await screen.enter("Green", "Thanks.");
+  const [result, steering] = server.requests[1].body.messages.slice(-2);
+  expect([JSON.parse(result.content).answers[0].text, steering.content]).toEqual(["Green", "Use tabs"]);
+});
+
+linux("/permissions tightens a sandboxed server", async () => {
+  const writing = (name) => [call("mcp_s_do", { write: name }), `Tried ${name}.`];
+  const server = await modelServer([...writing("a"), ...writing("b")]);
+  const s = { command: process.execPath, args: ["server.mjs"], sandbox: true, waitMs: 30_000 };
+  const cwd = scratch({
+    "mcp.json": JSON.stringify({ mcpServers: { s } }),
+    "server.mjs": readFileSync(join(ROOT, "__test__/support/mcp-server.mjs")),
+  });
+  const args = ["--mcp-config", "mcp.json", "--permission-preset", "workspace-write"];
+  const screen = await terminal(args, { cwd, env: server.env });
+  await screen.enter("Write a", "Call do with");
+  await screen.enter("y", "tokens in");
+  await screen.enter("/permissions read-only", "Permissions: read-only");
+  await screen.enter("Write b", "Call do with");
+  await screen.enter("y", "Tried b.");
+  expect(["a", "b"].map((name) => existsSync(join(cwd, name)))).toEqual([true, false]);
 });
 
 linux("/mcp lists the servers' prompts, and runs one", async () => {

@@ -159,3 +159,15 @@ linux("an error advises a command, not a call of the SDK", async () => {
   await screen.sees("Type /resume to go on.");
   await screen.enter("/resume", "Done.");
 });
+
+linux("the user is told when a refused part of the conversation is left out, also with -p", async () => {
+  const replies = ({ text, body }) => {
+    if (text.includes("POISON")) return { status: 400, body: { error: { message: "No." } } };
+    return body.messages.at(-1).role === "tool" ? "Done." : call("read", { path: "a.txt" });
+  };
+  const [server, cwd] = [await modelServer(replies), scratch({ "a.txt": "POISON" })];
+  const notice = "The request is sent again without the latest tool results.";
+  await (await terminal(["Go"], { cwd, env: server.env })).sees(notice);
+  const env = { ...server.env, HOME: scratch() };
+  expect((await startNode([CLI, "-p", "Go"], { cwd, env, input: "" }).done).stderr).toContain(notice);
+});

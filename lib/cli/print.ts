@@ -27,6 +27,7 @@ export async function print(
   for (const line of describeSkipped(session)) warn(line);
   session.subscribe((event) => {
     if (event.type === "mcp_status") for (const line of describeFailed(event.servers)) warn(line);
+    if (event.type === "request_adjusted") warn(event.reason);
   });
   json?.follow(session);
   try {

@@ -45,7 +45,7 @@ export class Interactive {
   #unsent: string[] = [];
   /** Set while another session opens, which is the one that gets what is typed meanwhile. */
   #switching: Promise<unknown> | undefined;
-  /** The request or plan in the last frame, and the one that was there when the text in the editor was begun. */
+  /** The request, question or plan in the last frame, and the one that was there when the text in the editor was begun. */
   #drawn: string | undefined;
   #seen: string | undefined;
   #isLeaving = false;
@@ -120,7 +120,7 @@ export class Interactive {
 
   /** Answers the request for approval, or else the plan, that waits. */
   async answer(answer: Answer): Promise<void> {
-    if (answer.decision !== "rejected" && this.#askedId && this.#askedId !== this.#seen) {
+    if (answer.decision !== "rejected" && this.#wasTypedFirst) {
       throw usageError("You began to type that before this was asked, so it allows nothing. Answer again.");
     }
     const plan = readyPlan(this.session);
@@ -131,7 +131,8 @@ export class Interactive {
   async send(text: string): Promise<void> {
     if (!this.session.isRunning) return this.#prompt([text]);
     this.session.steerQueued(this.session.enqueue(text));
-    const when = this.#approvals.prompt ? "once you answer y or n" : "after the current step";
+    const otherwise = this.questions.prompt ? "once you answer the question" : "after the current step";
+    const when = this.#approvals.prompt ? "once you answer y or n" : otherwise;
     this.screen.say(`That goes in ${when}.`, "dim");
   }
 
@@ -179,7 +180,12 @@ export class Interactive {
 
   get #askedId(): string | undefined {
     const plan = readyPlan(this.session);
-    return plan ? `${plan.id} ${plan.version}` : this.#approvals.shownId;
+    return plan ? `${plan.id} ${plan.version}` : (this.#approvals.shownId ?? this.questions.shownId);
+  }
+
+  /** Whether the text in the editor was begun before what is now asked appeared. */
+  get #wasTypedFirst(): boolean {
+    return this.#askedId !== undefined && this.#askedId !== this.#seen;
   }
 
   get #cwd(): string {
@@ -229,7 +235,7 @@ export class Interactive {
       if (shown.startsWith("!")) return this.shell.run(text.slice(1).trim(), this.#cwd);
       const command = shown.trimStart().startsWith("/") ? runCommand(this, text) : undefined;
       if (command) return command;
-      if (this.questions.prompt && !isAsked) return this.questions.answer(text);
+      if (this.questions.prompt && !isAsked && !this.#wasTypedFirst) return this.questions.answer(text);
       if (text) return this.send(text);
     });
   }

@@ -17,6 +17,11 @@ export class Questions {
 
   constructor(private readonly screen: Screen) {}
 
+  /** The id of the request on the screen. */
+  get shownId(): string | undefined {
+    return this.#open[0]?.request.requestId;
+  }
+
   /** What to show above the editor while a question is open. */
   get prompt(): Rows | undefined {
     const question = this.#question();

@@ -1,5 +1,6 @@
 // The terminal, from the top: the transcript, what is under way, the editor and a footer. The library draws them.
 
+import { constants } from "node:os";
 import { type Component, Container, ProcessTerminal, setCapabilities, TuiMainScreen } from "@earendil-works/pi-tui";
 import { clip, plain, type Rows } from "./rows";
 import type { Style } from "./style";
@@ -68,8 +69,9 @@ export class Screen {
     this.refresh();
   }
 
-  /** Gives the terminal back to the shell, until that continues this job. */
+  /** Gives the terminal back to the shell, until that continues this job. A system without job control does nothing. */
   suspend(): void {
+    if (!("SIGTSTP" in constants.signals)) return;
     this.tui.stop();
     process.kill(0, "SIGTSTP");
     this.tui.start();

@@ -2,12 +2,14 @@
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { existsSync } from "node:fs";
 import { setTimeout as delay } from "node:timers/promises";
 import { usageError } from "../args";
 import { plain, settled } from "./rows";
 import type { Screen } from "./screen";
 import { RunningCall } from "./tool-calls";
 
+const SH = "/bin/sh";
 const MAX_OUTPUT_LENGTH = 64_000;
 const KILL_AFTER_MS = 1000;
 /** How long to wait for the last output. What the command left running may hold the pipe open for good. */
@@ -36,10 +38,10 @@ export class Shell {
 
   async run(command: string, cwd: string): Promise<void> {
     if (!command) throw usageError("Type a command after the !.");
-    if (process.platform === "win32") throw usageError("!command doesn't work on Windows. Use another terminal.");
+    if (!existsSync(SH)) throw usageError(`!command needs ${SH}, which this system lacks. Use another terminal.`);
     if (this.#running) throw usageError("Your last command is still running. Esc stops it.");
     // One pipe keeps both streams in order. In a session of its own, the command can't reach the terminal.
-    const child = spawn("/bin/sh", ["-c", 'exec "$0" -c "$1" 2>&1', process.env.SHELL || "/bin/sh", command], {
+    const child = spawn(SH, ["-c", 'exec "$0" -c "$1" 2>&1', process.env.SHELL || SH, command], {
       cwd,
       detached: true,
       stdio: ["ignore", "pipe", "ignore"],

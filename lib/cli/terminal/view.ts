@@ -113,6 +113,9 @@ export class View {
         this.#reply = undefined;
         screen.say(describeRetry(event), "yellow");
         break;
+      case "request_adjusted":
+        screen.say(event.reason, "yellow");
+        break;
       case "compaction":
         screen.say("The earlier conversation was summarised to make room.", "dim");
         break;
