@@ -117,3 +117,17 @@ describe.each(machines)("$name", (machine) => {
     if (end === "exit") expect(readdirSync(host.at("tmp"))).toEqual([]);
   });
 });
+
+test.runIf(machines[0]?.level === "namespaces")("a failed set-up closes none of the host's descriptors", async () => {
+  const files = Object.fromEntries(Array.from({ length: 200 }, (_, index) => [`ws/${index}.lock`, ""]));
+  const host = shellHost({ name: "few files", level: "namespaces", wrapper: ["prlimit", "--nofile=128"] }, files);
+  await host.open("workspace-write", { rules: { deny: ["edit(*.lock)"] } });
+  const list = (kind: string) => readdirSync(`/proc/${host.child.pid}/${kind}`);
+  const before = list("fd");
+  expect((await host.bash("true")).text).toContain("Too many open files");
+  const threadNames = () => list("task").map((id) => readFileSync(`/proc/${host.child.pid}/task/${id}/comm`, "utf8"));
+  await expect.poll(threadNames).not.toContain("loop-keeper\n");
+  expect(list("fd")).toEqual(expect.arrayContaining(before));
+  await host.open("workspace-write");
+  expect((await host.bash("echo ran")).text).toBe("ran\n");
+});

@@ -48,6 +48,17 @@ describe.each(machines)("$name", (machine) => {
     expect(host.setUp(survey)).toBe(before);
   });
 
+  test("a sandbox that has ended leaves no folder of its overlays", async () => {
+    const host = shellHost(machine, { "home/.cache/uv/old": "a" });
+    await host.open("workspace-write");
+    for (const _ of [1, 2, 3]) {
+      host.setUp("rm -rf ws/.git; git init -q ws");
+      await host.bash("true");
+    }
+    const folders = () => host.setUp("ls tmp/*/*").match(/^work/gm);
+    await expect.poll(() => folders()?.length ?? 0, { timeout: 3000 }).toBeLessThan(2);
+  });
+
   test("a cache among the writable roots is yours", async () => {
     const host = shellHost(machine, { "home/.cache/keep": "" });
     await host.open("workspace-write", { sandbox: { writableRoots: ["~/.cache"] } });

@@ -107,7 +107,7 @@ impl Drop for TempFolder {
         let is_small = fs::remove_dir(&self.temp).is_ok() && !self.changes_to(Path::new("/")).exists();
         let (folder, root) = (std::mem::take(&mut self.folder), Arc::clone(&self.root));
         let clear = move || {
-            remove(&folder);
+            os::remove_tree(&folder);
             drop(root);
         };
         // A build can leave any number of files in there, and this may be the JavaScript thread.
@@ -155,7 +155,7 @@ impl Root {
 impl Drop for Root {
     fn drop(&mut self) {
         if self.is_there() {
-            remove(&self.path);
+            os::remove_tree(&self.path);
         }
         LIVE.lock().iter_mut().for_each(|live| _ = live.remove(&self.path));
     }
@@ -173,7 +173,7 @@ fn sweep(parent: &Path) {
         // An empty one may be new, and about to be locked.
         let was_used = || fs::read_dir(&path).is_ok_and(|mut entries| entries.next().is_some());
         if was_used() && os::is_abandoned(&path) {
-            remove(&path);
+            os::remove_tree(&path);
         }
     }
 }
@@ -181,18 +181,5 @@ fn sweep(parent: &Path) {
 extern "C" fn remove_all() {
     // Windows has ended all other threads by now, and one of them may have held the lock.
     let live = LIVE.try_lock_for(Duration::from_secs(5)).and_then(|mut live| live.take());
-    live.iter().flatten().for_each(|root| remove(root));
-}
-
-fn remove(top: &Path) {
-    if fs::remove_dir_all(top).is_err() {
-        // Some tools, such as Go's, leave folders that even their owner may not write.
-        let mut folders = vec![top.to_owned()];
-        while let Some(folder) = folders.pop() {
-            _ = os::set_mode(&folder, 0o700);
-            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-            folders.extend(entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|e| e.path()));
-        }
-        _ = fs::remove_dir_all(top);
-    }
+    live.iter().flatten().for_each(|root| os::remove_tree(root));
 }

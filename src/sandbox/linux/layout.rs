@@ -10,12 +10,13 @@ use std::{
     collections::BTreeMap,
     ffi::CString,
     fs,
+    mem::ManuallyDrop,
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
 };
 
 use super::sys::c_path;
-use crate::sandbox::{Access, Outcome, Overlay, Rules};
+use crate::sandbox::{Access, Outcome, Overlay, Rules, os};
 
 pub const TMP: &str = "/tmp";
 pub const SHARED_MEMORY: &str = "/dev/shm";
@@ -34,7 +35,20 @@ pub enum Kind {
     /// This folder, writable.
     Tmp(CString, Outcome),
     /// An overlay with these options.
-    Overlay(CString, Outcome),
+    Overlay {
+        options: CString,
+        mounted: Outcome,
+        _work: WorkFolder,
+    },
+}
+
+/// The kernel's own folder for one overlay. It is removed with the plan, which outlives the keeper.
+pub struct WorkFolder(PathBuf);
+
+impl Drop for WorkFolder {
+    fn drop(&mut self) {
+        os::remove_tree(&self.0);
+    }
 }
 
 /// Something to create in a folder that a mount has left empty.
@@ -51,8 +65,9 @@ pub struct Mount {
     pub kind: Kind,
     /// What must be created to reach `path`.
     pub way: Vec<(CString, Entry)>,
-    /// The tree to mount at `path`, copied before anything is hidden.
-    pub tree: Option<OwnedFd>,
+    /// The tree to mount at `path`, copied before anything is hidden. It is a number in the keeper's table, which the
+    /// host must not close when it drops the plan of a keeper that failed.
+    pub tree: Option<ManuallyDrop<OwnedFd>>,
 }
 
 pub struct Layout {
@@ -71,7 +86,10 @@ type Kinds<'a> = BTreeMap<&'a Path, Kind>;
 impl Layout {
     /// `keeper_writes` says whether the keeper guards files by name. If not, mounts must do that alone.
     pub fn new(rules: &Rules, keeper_writes: bool) -> Self {
-        let mut kinds: Kinds = rules.pinned().map(|folder| (folder, Kind::Writable)).collect();
+        // A mount keeps a folder from being renamed, but also keeps files from being moved or linked into it.
+        let is_in_temp = |folder: &Path| rules.temp.as_ref().is_some_and(|temp| folder.starts_with(temp));
+        let pinned = rules.pinned().filter(|folder| !keeper_writes || is_in_temp(folder));
+        let mut kinds: Kinds = pinned.map(|folder| (folder, Kind::Writable)).collect();
         let shared_memory = Path::new(SHARED_MEMORY);
         if is_folder(shared_memory) {
             kinds.insert(shared_memory, Kind::SharedMemory);
@@ -103,11 +121,7 @@ impl Layout {
         for stand_in in &rules.stand_ins {
             kinds.insert(&stand_in.file, Kind::StandIn(c_path(&stand_in.substitute)));
         }
-        for overlay in &rules.overlays {
-            if let Some(options) = overlay_options(overlay) {
-                kinds.insert(&overlay.folder, Kind::Overlay(options, overlay.mounted.clone()));
-            }
-        }
+        kinds.extend(rules.overlays.iter().filter_map(|it| Some((it.folder.as_path(), overlay(it)?))));
         if let Some(tmp) = tmp {
             for top in tops_in_tmp(rules) {
                 let is_open = rules.access(top) == Some(Access::Read);
@@ -199,14 +213,14 @@ fn placeholders(rules: &Rules, kinds: &Kinds) -> Vec<(CString, Entry)> {
     found.into_iter().map(|(path, entry)| (c_path(&path), entry)).collect()
 }
 
-/// Makes the folders that an overlay needs, and gives its options. Several sandboxes may share the upper layer, but
+/// Makes the folders that an overlay needs, and plans its mount. Several sandboxes may share the upper layer, but
 /// each needs its own work folder. With `volatile`, unmounting doesn't sync the whole file system.
-fn overlay_options(Overlay { folder, changes, work, .. }: &Overlay) -> Option<CString> {
+fn overlay(Overlay { folder, changes, work, mounted }: &Overlay) -> Option<Kind> {
     let is_plain = |path: &&PathBuf| !path.as_os_str().as_bytes().iter().any(|byte| b",:\\".contains(byte));
     [folder, changes, work].iter().all(is_plain).then_some(())?;
     fs::create_dir_all(changes).ok()?;
-    let work = tempfile::Builder::new().prefix("work").tempdir_in(work).ok()?.keep();
-    let [lower, upper, work] = [folder, changes, &work].map(|path| path.as_os_str().as_bytes());
-    CString::new([b"userxattr,volatile,index=off,lowerdir=", lower, b",upperdir=", upper, b",workdir=", work].concat())
-        .ok()
+    let work = WorkFolder(tempfile::Builder::new().prefix("work").tempdir_in(work).ok()?.keep());
+    let [lower, upper, own] = [folder, changes, &work.0].map(|path| path.as_os_str().as_bytes());
+    let options = [b"userxattr,volatile,index=off,lowerdir=", lower, b",upperdir=", upper, b",workdir=", own].concat();
+    Some(Kind::Overlay { options: CString::new(options).ok()?, mounted: mounted.clone(), _work: work })
 }

@@ -2,6 +2,7 @@
 
 use std::{
     ffi::{CStr, CString, c_int},
+    mem::ManuallyDrop,
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     path::Path,
 };
@@ -87,18 +88,19 @@ impl Mounts {
         let inert = MountFlags::NOSUID | MountFlags::NODEV;
         let read_only = |path: &CStr| seal(copy_tree(path)?, libc::AT_RECURSIVE, 0);
         for Mount { path, kind, tree, .. } in mounts.iter_mut() {
-            *tree = match kind {
+            let copy = match kind {
                 Kind::Writable => Some(copy_tree(path)?),
                 Kind::ReadOnly => Some(read_only(path)?),
                 Kind::StandIn(substitute) => Some(read_only(substitute)?),
                 Kind::Tmp(folder, _) => Some(copy_tree(folder)?),
                 // It fails before Linux 5.11, or if the temp folder is itself on an overlay, as in a container.
-                Kind::Overlay(options, mounted) => {
+                Kind::Overlay { options, mounted, .. } => {
                     mounted.set(mount(c"overlay", path.as_c_str(), c"overlay", inert, options.as_c_str()).is_ok());
                     Some(if mounted.get() { copy_tree(path)? } else { read_only(path)? })
                 }
                 Kind::HiddenFile | Kind::HiddenFolder | Kind::SharedMemory => None,
             };
+            *tree = copy.map(ManuallyDrop::new);
         }
         if !*root_is_writable {
             seal(locate(c"/")?, libc::AT_RECURSIVE, 0)?;
@@ -106,12 +108,13 @@ impl Mounts {
         for Mount { path, kind, way, tree } in mounts.iter_mut() {
             way.iter().try_for_each(make)?;
             let path = path.as_c_str();
-            // Made one at a time, since each takes a descriptor and there may be thousands.
-            if matches!(kind, Kind::HiddenFile) {
-                // Opening a device on a `nodev` mount is refused, so the file doesn't just seem empty.
-                *tree = Some(seal(copy_tree(c"/dev/null")?, 0, libc::MOUNT_ATTR_NODEV)?);
-            }
-            if let Some(tree) = tree.take() {
+            let tree = match kind {
+                // Made one at a time, since each takes a descriptor and there may be thousands. Opening a device on a
+                // `nodev` mount is refused, so the file doesn't just seem empty.
+                Kind::HiddenFile => Some(seal(copy_tree(c"/dev/null")?, 0, libc::MOUNT_ATTR_NODEV)?),
+                _ => tree.take().map(ManuallyDrop::into_inner),
+            };
+            if let Some(tree) = tree {
                 let by_handle = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
                 rustix::mount::move_mount(tree, c"", locate(path)?, c"", by_handle)?;
             } else {
@@ -122,7 +125,7 @@ impl Mounts {
             let write = if is_left_to_keeper { files::while_keeper_writes(self.abi) } else { write };
             match kind {
                 Kind::SharedMemory => files::allow_opened(ruleset, locate(path)?, write)?,
-                Kind::Overlay(_, mounted) if mounted.get() => files::allow_opened(ruleset, locate(path)?, write)?,
+                Kind::Overlay { mounted, .. } if mounted.get() => files::allow_opened(ruleset, locate(path)?, write)?,
                 Kind::Tmp(_, mounted) => {
                     let has_own_sockets = !*shares_tmp && self.abi >= files::SCOPES_SOCKETS;
                     let rights = if has_own_sockets { write | AccessFs::ResolveUnix } else { write };

@@ -9,6 +9,8 @@ mod unix;
 #[cfg(windows)]
 mod windows;
 
+use std::{fs, path::Path};
+
 #[cfg(unix)]
 pub use self::unix::*;
 #[cfg(windows)]
@@ -64,5 +66,19 @@ impl Stat {
     /// What tells one file from another.
     pub fn identity(&self) -> (u64, u64) {
         (self.device, self.inode)
+    }
+}
+
+/// Removes the folder `top` with all that is in it, as far as this user may.
+pub fn remove_tree(top: &Path) {
+    if fs::remove_dir_all(top).is_err() {
+        // Some tools, such as Go's, leave folders that even their owner may not write.
+        let mut folders = vec![top.to_owned()];
+        while let Some(folder) = folders.pop() {
+            _ = set_mode(&folder, 0o700);
+            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+            folders.extend(entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|e| e.path()));
+        }
+        _ = fs::remove_dir_all(top);
     }
 }
