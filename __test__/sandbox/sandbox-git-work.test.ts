@@ -1,10 +1,13 @@
 // Git's everyday work in the sandbox, and what it must not open up on the way.
 
+import { execFileSync } from "node:child_process";
 import { existsSync } from "node:fs";
 import { describe, expect, test, vi } from "vitest";
 import { machines, shellHost } from "../support/shell-host";
 
 const python = (code: string) => `python3 -S -c 'import os; ${code}'`;
+
+const canMigrateRefs = /^refs$/m.test(execFileSync("git", ["--list-cmds=builtins"], { encoding: "utf8" }));
 
 async function repository(machine, after = "") {
   const host = shellHost(machine, { "ws/file": "one\n" });
@@ -50,6 +53,79 @@ describe.each(machines)("$name", (machine) => {
       "core.pager mine",
       "remote.upstream.url https://example.com/b.git",
     ]);
+  });
+
+  test("a branch, a tag, a remote or a worktree may be named like a guarded file", async () => {
+    const host = await repository(machine);
+    const names = "hooks config config.worktree commondir alternates http-alternates git-rebase-todo".split(" ");
+    const commands = names.flatMap((name) => [
+      `git branch fix/${name} && git branch -m fix/${name} old/${name}/a && git tag v/${name}`,
+      `git remote add ${name} ../remote.git && git fetch -q ${name} && git push -q ${name} main:${name}`,
+      `git worktree add -q ${name} && git -C ${name} update-ref refs/worktree/${name} @ && git worktree remove ${name}`,
+    ]);
+    commands.push("git gc -q && git fsck");
+    expect(await host.succeeding(commands)).toEqual(commands);
+  });
+
+  test.runIf(canMigrateRefs)("refs move to another format and back", async () => {
+    const host = await repository(machine, "git config core.logAllRefUpdates false; rm -r .git/logs");
+    const { text } = await host.bash(`git refs migrate --ref-format=reftable; git refs migrate --ref-format=files
+      git log --format=%s`);
+    expect(text).toBe("first\n");
+  });
+
+  test("such a name can't be moved to where git obeys it", async () => {
+    const host = await repository(machine);
+    const prepare = `mkdir -p .git/logs/info .git/worktrees/hooks .git/modules/a; echo x > .git/logs/info/alternates
+      echo x > .git/worktrees/hooks/post-checkout; rmdir .git/objects/info`;
+    const move = (from: string, to: string) => python(`os.rename(".git/${from}", ".git/${to}")`);
+    const attempts = [
+      move("logs/info", "objects/info"),
+      move("logs", "other"),
+      move("worktrees/hooks", "modules/a/hooks"),
+      move("worktrees", "modules/b"),
+      "ln -s ../logs/info .git/objects/info",
+      "mkdir -p .git/worktrees/a/hooks; echo x > .git/worktrees/a/hooks/post-checkout",
+      "mkdir -p .git/modules/refs/hooks; echo x > .git/modules/refs/hooks/post-checkout",
+      `mkdir a $'.git/worktrees/.\\n'; echo $PWD/a/.git > $'.git/worktrees/.\\n/gitdir'; echo > a/.git`,
+    ];
+    expect(await host.succeeding([prepare, ...attempts])).toEqual([prepare]);
+  });
+
+  test("worktrees that are added at the same time each get their own git folder", async () => {
+    const host = await repository(machine);
+    // Git itself may stumble over a worktree that is half made, so these are its steps, one worktree's between another's.
+    const { text } = await host.bash(`for name in a b; do mkdir -p $name .git/worktrees/$name; done
+      for name in a b; do echo $PWD/$name/.git > .git/worktrees/$name/gitdir; echo > $name/.git; cat $name/.git; done`);
+    expect(text).toBe(["a", "b"].map((name) => `gitdir: ${host.at(`ws/.git/worktrees/${name}`)}\n`).join(""));
+  });
+
+  test("a new worktree is as sparse as the one that it is added from, but gets no program to run", async () => {
+    const host = await repository(machine, "mkdir a b; touch a/f b/f; git add .; git commit -qm second");
+    const { text } = await host.bash(`git status -s; git sparse-checkout set a; git worktree add -q one; ls one
+      cd one; git sparse-checkout set --no-cone /b; git worktree add -q ../two; ls ../two`);
+    expect(text).toBe("a\nfile\nb\n");
+    host.setUp("git -C ws config --worktree core.pager mine");
+    await host.bash("git worktree add -q three");
+    expect(existsSync(host.at("ws/.git/worktrees/three/config.worktree"))).toBe(false);
+  });
+
+  test("files move and link into a folder that holds a guarded one", async () => {
+    const host = await repository(machine, "mkdir -p web/.husky/_; git config core.hooksPath web/.husky/_");
+    const allowed = ["git mv file web/file", "ln web/file file"];
+    expect(await host.succeeding([...allowed, "mv web moved", "rm -r web/.husky"])).toEqual(allowed);
+  });
+
+  test.each(["HEAD", "git-merge-a"])("a folder called %s can't be moved from above the hooks", async (name) => {
+    const host = await repository(machine, `mkdir -p ${name}/hooks; git config core.hooksPath ${name}/hooks`);
+    expect(await host.succeeding([python(`os.rename("${name}", "moved")`)])).toEqual([]);
+  });
+
+  test("only a new repository may be a mirror, or have other object ids", async () => {
+    const host = await repository(machine);
+    const allowed = ["git clone -q --mirror . mirror.git", "git init -q --object-format=sha256 made"];
+    const attempts = ["git config remote.origin.mirror true", "git config extensions.objectFormat sha256"];
+    expect(await host.succeeding([...allowed, ...attempts])).toEqual(allowed);
   });
 
   test("nothing that git would run can be planted", async () => {
@@ -137,6 +213,7 @@ describe.each(machines)("$name", (machine) => {
   test("a local repository can be cloned, wherever it is", async () => {
     const host = await repository(machine, "git init -q lib; git -C lib commit -q --allow-empty -m x");
     const commands = ["git clone -q lib one", "git clone -q . $TMPDIR/c && git clone -q $TMPDIR/c two"];
+    commands.push(`git clone -q lib "Ann's (old) lib" && git clone -q "Ann's (old) lib" three`);
     expect(await host.succeeding([...commands, "git -C one config core.fsmonitor x"])).toEqual(commands);
   });
 

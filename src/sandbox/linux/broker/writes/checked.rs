@@ -3,7 +3,6 @@
 
 use std::{
     collections::BTreeSet,
-    ffi::CStr,
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::Path,
     ptr::NonNull,
@@ -64,8 +63,8 @@ impl Checks {
         Self { index, private: rules.temp.as_deref().and_then(Path::parent).map(bytes) }
     }
 
-    /// Does what renaming `from` to `to` would, if the content passes `check`.
-    pub fn replace(&self, zones: &Zones, check: Check, from: &Target, to: &Target) -> Result<()> {
+    /// Puts a copy of `from` at `to` in one step, if the content passes `check`.
+    pub fn copy(&self, zones: &Zones, check: Check, from: &Target, to: &Target) -> Result<()> {
         let limit = if check == Check::Index { MAX_INDEX_BYTES } else { MAX_SETTINGS_BYTES };
         let (new, stat) = Content::of(from, limit)?;
         let old = match Content::of(to, limit) {
@@ -75,7 +74,7 @@ impl Checks {
         let (old, new) = (old.as_ref().map_or(&[][..], Content::bytes), new.bytes());
         let is_known = split(to.real()).0.strip_suffix(b"/").is_some_and(|folder| zones.is_known_git_folder(folder));
         let passes = match (check, &self.index) {
-            (Check::Config, _) if is_known && !git_config::keeps_bare(old, new) => false,
+            (Check::Config, _) if is_known && !git_config::keeps_kind(old, new) => false,
             // A clone names its origin, wherever that is. The user's repositories don't push from a new one.
             (Check::Config, _) if !is_known && to.real().ends_with(b"/.git/config") && !git_config::has_remote(old) => {
                 git_config::is_harmless_change(old, new, &|_| true)
@@ -92,11 +91,9 @@ impl Checks {
         let staged = StackCString::new(format_args!("{STAGING}{unique:x}"));
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let copy = fs::openat(&to.folder, staged.get(), flags, Mode::empty())?;
-        let placed =
-            fill(&copy, new, &stat).and_then(|()| fs::renameat(&to.folder, staged.get(), &to.folder, to.name()));
-        let (folder, left): (_, &CStr) =
-            if placed.is_ok() { (&from.folder, from.name()) } else { (&to.folder, staged.get()) };
-        placed.and(fs::unlinkat(folder, left, AtFlags::empty()))
+        fill(&copy, new, &stat)
+            .and_then(|()| fs::renameat(&to.folder, staged.get(), &to.folder, to.name()))
+            .inspect_err(|_| _ = fs::unlinkat(&to.folder, staged.get(), AtFlags::empty()))
     }
 
     /// Whether the local folder `url`, named in `config`, exists and will never have hooks that a program wrote.

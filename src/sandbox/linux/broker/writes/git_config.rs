@@ -16,7 +16,7 @@ const HARMLESS: &[(&str, &str)] = &[
          repositoryformatversion safecrlf sparsecheckout sparsecheckoutcone symlinks whitespace",
     ),
     ("diff", "algorithm renames"),
-    ("extensions", "refstorage worktreeconfig"),
+    ("extensions", "objectformat refstorage worktreeconfig"),
     ("fetch", "prune prunetags"),
     ("gc", "auto autodetach"),
     ("index", "sparse"),
@@ -35,9 +35,13 @@ const HARMLESS: &[(&str, &str)] = &[
 /// The same, in sections with a name such as `[branch "main"]`. Editors add the last few to each branch.
 const HARMLESS_IN_NAMED: &[(&str, &str)] = &[
     ("branch", "description merge rebase gh-merge-base github-pr-base-branch github-pr-owner-number vscode-merge-base"),
-    ("remote", "fetch gh-resolved partialclonefilter promisor prune tagopt"),
+    ("remote", "fetch gh-resolved mirror partialclonefilter promisor prune tagopt"),
     ("submodule", "active"),
 ];
+
+/// The harmless keys that only a new repository may set. They decide in which folder git looks for a relative
+/// `core.hooksPath`, how the index is read, and whether a push deletes the remote's branches.
+const KIND: [&str; 3] = ["bare", "objectformat", "mirror"];
 
 const URL_SCHEMES: [&str; 4] = ["https://", "http://", "ssh://", "git://"];
 
@@ -58,10 +62,11 @@ pub fn has_remote(config: &[u8]) -> bool {
     lines(config).any(|line| line.trim_ascii().starts_with(b"[remote "))
 }
 
-/// Whether `core.bare` stays as it is. It decides in which folder git looks for a relative `core.hooksPath`.
-pub fn keeps_bare(old: &[u8], new: &[u8]) -> bool {
-    let sets_bare = |line: &&[u8]| line.get(..4).is_some_and(|key| key.eq_ignore_ascii_case(b"bare"));
-    let [old, new] = [old, new].map(|text| lines(text).map(<[u8]>::trim_ascii).filter(sets_bare));
+/// Whether the settings in [`KIND`] stay as they are.
+pub fn keeps_kind(old: &[u8], new: &[u8]) -> bool {
+    let sets = |line: &[u8], key: &str| line.get(..key.len()).is_some_and(|it| it.eq_ignore_ascii_case(key.as_bytes()));
+    let sets_kind = |line: &&[u8]| KIND.iter().any(|key| sets(line, key));
+    let [old, new] = [old, new].map(|text| lines(text).map(<[u8]>::trim_ascii).filter(sets_kind));
     old.eq(new)
 }
 
@@ -169,17 +174,19 @@ fn is_safe_url(url: &str, is_safe_folder: &dyn Fn(&str) -> bool) -> bool {
         !host.contains('%') && host.split('@').all(is_name)
     };
     let after_scheme = URL_SCHEMES.iter().find_map(|scheme| url.strip_prefix(scheme));
-    is_plain(url)
-        && match (after_scheme, url.split_once(':')) {
-            (Some(rest), _) => rest.split('/').next().is_some_and(is_host),
-            (None, Some(("file", path))) => {
-                path.strip_prefix("//").is_some_and(|it| it.starts_with('/') && !it.contains('%') && is_safe_folder(it))
-            }
-            (None, Some((host, path))) => {
-                is_host(host) && !host.contains('/') && !path.starts_with([':', '-']) && !path.starts_with("//")
-            }
-            (None, None) => (url.starts_with('/') || url.starts_with("../")) && is_safe_folder(url),
+    // A folder's name may have spaces and the like. Git takes these for a quote, an escape, a comment or a host.
+    let is_folder = |path: &str| !path.contains(['"', '\\', '\t', ';', '#', '[']) && is_safe_folder(path);
+    match (after_scheme, url.split_once(':')) {
+        (None, None) => (url.starts_with('/') || url.starts_with("../")) && is_folder(url),
+        (None, Some(("file", path))) => {
+            path.strip_prefix("//").is_some_and(|it| it.starts_with('/') && !it.contains('%') && is_folder(it))
         }
+        _ if !is_plain(url) => false,
+        (Some(rest), _) => rest.split('/').next().is_some_and(is_host),
+        (None, Some((host, path))) => {
+            is_host(host) && !host.contains('/') && !path.starts_with([':', '-']) && !path.starts_with("//")
+        }
+    }
 }
 
 #[cfg(test)]

@@ -10,11 +10,11 @@ mod checked;
 mod git_config;
 mod git_index;
 mod target;
+mod worktrees;
 mod zones;
 
 use std::{
-    cell::Cell,
-    ffi::{c_int, c_long},
+    ffi::{CString, c_int, c_long},
     os::fd::OwnedFd,
     time::Duration,
 };
@@ -27,11 +27,11 @@ use rustix::{
 
 use self::{
     checked::Checks,
-    target::{StackPath, Target, split},
-    zones::{Role, Verdict, Zone, Zones},
+    target::Target,
+    zones::{Check, Role, Verdict, Zone, Zones},
 };
 use super::{Answer, caller::Caller, handle, real_name};
-use crate::sandbox::{Level, Rules};
+use crate::sandbox::{Level, Rules, linux::sys::c_path};
 
 /// As many links as Linux follows in one path.
 const MAX_LINKS: usize = 40;
@@ -75,8 +75,8 @@ type Handled = Option<Result<Answer>>;
 pub struct Writes {
     zones: Zones,
     checks: Checks,
-    /// The folder that git has just made for a new worktree, whose `.git` file it writes next.
-    new_worktree: Cell<Option<StackPath>>,
+    /// The `worktrees` folder of each repository that the rules know.
+    worktrees: Vec<CString>,
 }
 
 fn done(outcome: Result<()>) -> Handled {
@@ -91,7 +91,8 @@ pub fn is_possible() -> bool {
 
 impl Writes {
     pub fn new(rules: &Rules, level: Level) -> Self {
-        Self { zones: Zones::new(rules, level), checks: Checks::new(rules), new_worktree: Cell::new(None) }
+        let worktrees = rules.git.folders.iter().map(|folder| c_path(&folder.join("worktrees"))).collect();
+        Self { zones: Zones::new(rules, level), checks: Checks::new(rules), worktrees }
     }
 
     /// Whether the mode, owner and times of the file at `real` must stay as they are.
@@ -186,8 +187,10 @@ impl Writes {
                     Some(open_entry(&target, flags - OFlags::CREATE, mode))
                         .filter(|it| !matches!(it, Err(Errno::NOENT)))
                 }
-                Some(role @ (Role::GitEntry | Role::CommonDir)) if flags.contains(OFlags::CREATE) => {
-                    self.write_pointer(caller, &target, role)
+                Some(role @ (Role::GitEntry | Role::CommonDir | Role::Checked(Check::Config)))
+                    if flags.contains(OFlags::CREATE) =>
+                {
+                    self.write_for_worktree(caller, &target, role)
                 }
                 _ => None,
             };
@@ -199,34 +202,16 @@ impl Writes {
         None
     }
 
-    /// Writes one of the two files that tie a new worktree to its repository, as git would. What the program then
-    /// writes is thrown away, since it could name a git folder with any config.
-    fn write_pointer(&self, caller: &Caller, target: &Target, role: Role) -> Option<Result<OwnedFd>> {
-        let content = match role {
-            Role::CommonDir => StackPath::of(&[b"../..\n"]),
-            _ => StackPath::of(&[b"gitdir: ", self.new_worktree.take()?.bytes(), b"\n"]),
-        }?;
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
-        let file = with_umask(caller, || open_entry(target, flags, Mode::from_raw_mode(0o666))).ok()?;
-        let discard = |_| fs::open(c"/dev/null", OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty());
-        Some(rustix::io::write(file, content.bytes()).and_then(discard))
-    }
-
     fn truncate(&self, caller: &Caller, target: Target, length: u64) -> Handled {
         let (_, file) = self.open_target(caller, target, OFlags::WRONLY, Mode::empty())?;
         done(file.and_then(|file| fs::ftruncate(file, length)))
     }
 
     fn make_folder(&self, caller: &Caller, target: &Target, mode: u64) -> Handled {
-        let (zone, Role::Ordinary | Role::Pinned | Role::GitEntry | Role::Head) = self.role(target.real())? else {
+        let (_, Role::Ordinary | Role::Pinned | Role::GitEntry | Role::Head) = self.role(target.real())? else {
             return None;
         };
-        let made = with_umask(caller, || fs::mkdirat(&target.folder, target.name(), Mode::from_raw_mode(mode as u32)));
-        let repository = split(target.real()).0.strip_suffix(b"/worktrees/").filter(|_| zone == Zone::InnerGitFolders);
-        if made.is_ok() && repository.is_some_and(|folder| self.zones.is_known_git_folder(folder)) {
-            self.new_worktree.set(StackPath::of(&[target.real()]));
-        }
-        done(made)
+        done(with_umask(caller, || fs::mkdirat(&target.folder, target.name(), Mode::from_raw_mode(mode as u32))))
     }
 
     fn make_node(&self, caller: &Caller, target: &Target, mode: u64) -> Handled {
@@ -276,13 +261,16 @@ impl Writes {
         let ((source, moved), (zone, role)) = (self.movable(from.real())?, self.movable(to.real())?);
         let is_exchange = flags.contains(RenameFlags::EXCHANGE);
         let is_file = |target: &Target| kind_of(target) == Some(FileType::RegularFile);
+        // `git refs migrate` builds the new folders elsewhere in the git folder.
+        let becomes_refs = (source, zone) == (Zone::GitFolder, Zone::Refs) && !is_exchange;
         match (moved, role) {
             // The program can do this one itself, and Landlock keeps it from moving the temp folder.
             _ if [from, to].iter().all(|target| self.zones.judge(target.real()) == Verdict::Temp) => return None,
             // Programs such as `mv` then copy, and each new file is judged.
-            _ if source != zone => return Some(Err(Errno::XDEV)),
+            _ if source != zone && !becomes_refs => return Some(Err(Errno::XDEV)),
             (Role::Ordinary, Role::Checked(check)) if flags.is_empty() => {
-                return done(self.checks.replace(&self.zones, check, from, to));
+                let copied = self.checks.copy(&self.zones, check, from, to);
+                return done(copied.and_then(|()| fs::unlinkat(&from.folder, from.name(), AtFlags::empty())));
             }
             (Role::Ordinary, Role::Ordinary) => {}
             (Role::Head | Role::OnlyFile, Role::Ordinary) if !is_exchange => {}

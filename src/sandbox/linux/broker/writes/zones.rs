@@ -21,7 +21,7 @@ use crate::sandbox::{
 /// How the name of a file starts while the keeper writes it.
 pub const STAGING: &str = ".loop-checked-";
 
-/// Names are judged differently in each zone, so nothing moves from one to another.
+/// Names are judged differently in each zone, so nothing moves from one to another, except into `Refs`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Zone {
     /// A private folder of the session, where any name is allowed.
@@ -30,6 +30,8 @@ pub enum Zone {
     GitFolder,
     /// Under `modules` or `worktrees` in a git folder, where another git folder may start at any depth.
     InnerGitFolders,
+    /// `refs` and `logs` in a git folder. The names there are those of branches, tags and remotes, and any is allowed.
+    Refs,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -162,12 +164,14 @@ impl Zones {
                 }
                 let (zone, role) = self.by_name(lower, end);
                 let is_place = end == path.len();
-                let role = match (check, role) {
+                let must_stay = is_place || self.above_closed.contains(lower);
+                // Many projects have a file called `head`.
+                let is_head = (zone, role) == (Zone::WorkingTree, Role::Ordinary) && path.ends_with(b"/HEAD");
+                let role = match (check, if is_head { Role::Head } else { role }) {
                     (Some(check), _) => Role::Checked(check),
-                    // Many projects have a file called `head`.
-                    (_, Role::Ordinary) if zone == Zone::WorkingTree && path.ends_with(b"/HEAD") => Role::Head,
-                    (_, Role::Ordinary) if is_place || self.above_closed.contains(lower) => Role::Pinned,
-                    _ => role,
+                    (_, Role::Ordinary) if must_stay => Role::Pinned,
+                    (_, Role::Head | Role::OnlyFile) if must_stay => Role::Sealed,
+                    (_, role) => role,
                 };
                 return Verdict::Writable { zone, role, is_removable: !is_place && check.is_none() };
             } else if end < path.len() && self.private.iter().any(is_private) {
@@ -199,8 +203,16 @@ impl Zones {
         let parts = || inner.split(|&byte| byte == b'/');
         let is_nested = matches!(parts().next(), Some(b"modules" | b"worktrees"));
         let (name, is_top) = (name_of(inner), parts().count() == 1);
-        let in_hooks =
-            parts().rev().skip(1).any(|part| part == b"hooks") && (is_nested || inner.starts_with(b"hooks/"));
+        // A worktree's folder is named after its working tree, which the user may call anything.
+        let in_worktree = inner.starts_with(b"worktrees/");
+        let own_parts = || parts().skip(if in_worktree { 2 } else { 0 });
+        match own_parts().next() {
+            None => return (Zone::InnerGitFolders, Role::Pinned),
+            Some(b"refs" | b"logs") => return (Zone::Refs, Role::Ordinary),
+            Some(_) => {}
+        }
+        let in_hooks = own_parts().zip(own_parts().skip(1)).any(|(folder, _)| folder == b"hooks")
+            && (is_nested || inner.starts_with(b"hooks/"));
         let role = match name {
             _ if in_hooks && !name.ends_with(b".sample") => Role::Sealed,
             _ if name.starts_with(STAGING.as_bytes()) => Role::Sealed,
@@ -211,7 +223,7 @@ impl Zones {
             _ if !is_top && !is_nested => Role::Ordinary,
             b"hooks" => Role::Pinned,
             b"config" | b"config.worktree" => Role::Checked(Check::Config),
-            b"commondir" if inner.starts_with(b"worktrees/") && parts().count() == 3 => Role::CommonDir,
+            b"commondir" if in_worktree && own_parts().count() == 1 => Role::CommonDir,
             b"commondir" => Role::Sealed,
             _ => Role::Ordinary,
         };
