@@ -43,6 +43,27 @@ describe.each(machines)("ordinary work with $name", (machine) => {
     expect(await host.bash(echoServer('0, "127.0.0.1"'))).toEqual(succeeds("served\n"));
   });
 
+  test("a command reaches the Unix socket of a server in the background, and of no other session", async () => {
+    const host = shellHost(machine);
+    await host.open("read-only", { workspace: false });
+    const command = `node -e 'const path = os.tmpdir() + "/socket"
+      net.createServer((socket) => socket.end("served")).listen(path, () => console.log(path))'`;
+    await host.call("bash", { command, background: true });
+    const { text: path } = await host.bash("until [ -S $TMPDIR/socket ]; do sleep 0.02; done; printf $TMPDIR/socket");
+    const connect = `node -e 'net.connect("${path}").pipe(process.stdout)'`;
+    expect(await host.bash(connect)).toEqual(succeeds("served"));
+    const other = shellHost(machine);
+    await other.open("read-only", { workspace: false });
+    expect(await other.succeeding([connect])).toEqual([]);
+  });
+
+  // A newer Landlock can't tell the private /tmp from the workspace that these tests have under it.
+  test.runIf(machine.level === "namespaces" && machine.abi)("a Unix socket in the private /tmp", async () => {
+    const host = shellHost(machine);
+    await host.open("workspace-write");
+    expect(await host.bash(echoServer('"/tmp/socket"'))).toEqual(succeeds("served\n"));
+  });
+
   test("npm pack with no cache of the user's, and tar with another user's files", async () => {
     const host = shellHost(machine, { "ws/package.json": '{ "name": "a", "version": "1.0.0" }' });
     host.setUp("tar -C ws --owner=1234 --group=1234 -cf ws/a.tar package.json");

@@ -26,7 +26,7 @@ use std::{
         fd::{AsRawFd, BorrowedFd, OwnedFd},
         unix::ffi::OsStrExt,
     },
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW};
@@ -55,7 +55,7 @@ const PROC_SELF_FILES: [&str; 10] =
     ["auxv", "cgroup", "cmdline", "comm", "limits", "maps", "mountinfo", "stat", "statm", "status"];
 
 pub struct Broker {
-    writable: Vec<PathBuf>,
+    writable: Vec<CString>,
     shared_memory: CString,
     /// The readable folders that Landlock keeps from being listed.
     unlisted: Vec<CString>,
@@ -85,7 +85,7 @@ enum Change {
 
 impl Broker {
     pub fn new(rules: &Rules, level: Level, abi: u32, unlisted: Vec<CString>, tcp: Option<Tcp>) -> Self {
-        let writable = rules.places(Access::Write).chain(rules.shared_memory.as_deref()).map(PathBuf::from).collect();
+        let writable = rules.places(Access::Write).chain(rules.shared_memory.as_deref()).map(c_path).collect();
         let shared_memory = rules.shared_memory.as_deref().map(c_path).unwrap_or_default();
         let unlisted_names = unlisted.iter().map(|folder| last_part(folder).to_vec()).collect();
         let has_namespaces = level == Level::Namespaces;
@@ -275,10 +275,10 @@ fn shared_name(path: &CStr) -> Option<&CStr> {
 }
 
 /// A path that leads to `file` and no other, if that lies in one of `places`.
-fn handle_within(file: &OwnedFd, places: &[PathBuf]) -> Option<StackCString> {
+fn handle_within<'a>(file: &OwnedFd, places: impl IntoIterator<Item = &'a CString>) -> Option<StackCString> {
     let (handle, mut buffer) = (handle(file), [0; _]);
     let path = Path::new(OsStr::from_bytes(real_name(&handle, &mut buffer)?));
-    places.iter().any(|place| path.starts_with(place)).then_some(handle)
+    places.into_iter().any(|place| path.starts_with(OsStr::from_bytes(place.to_bytes()))).then_some(handle)
 }
 
 fn handle(file: &OwnedFd) -> StackCString {

@@ -2,18 +2,24 @@
 //! many build tools need them, and those of the host must stay out of reach.
 //!
 //! The program never holds a Unix socket that could connect. `socket` gives it one that is connected already, to
-//! nothing. `bind` swaps that for one that listens in the temp folder, and `connect` for one that the keeper has
+//! nothing. `bind` swaps that for one that listens in a temp folder, and `connect` for one that the keeper has
 //! connected to such a listener. So a call that is let through reaches no Unix socket.
 
 use std::{
-    cell::Cell,
+    collections::BTreeMap,
     ffi::{CStr, CString, c_int},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     os::fd::{AsFd, OwnedFd},
     path::PathBuf,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst},
+    },
 };
 
 use landlock::AccessFs;
 use libc::AT_FDCWD;
+use parking_lot::Mutex;
 use rustix::{
     fs::{self, AtFlags, OFlags, StatxFlags},
     io::{Errno, Result},
@@ -22,21 +28,52 @@ use rustix::{
 
 use super::{Answer, caller::Caller, handle_within};
 use crate::sandbox::{
-    Rules,
+    Outcome, Rules,
     linux::{
         files,
+        layout::TMP,
         sys::{c_path, locate},
     },
 };
 
-/// A file's inode number and time of birth.
-type Identity = (u64, i64, u32);
+/// The table of each temp folder that has a keeper, so that one command reaches the server of another.
+static TABLES: Mutex<BTreeMap<PathBuf, Weak<Bound>>> = Mutex::new(BTreeMap::new());
+
+/// The [`identity`] of the latest sockets that were bound for one session. Its keepers share this through the host's
+/// memory. A path is no proof, since a host's socket could be moved.
+struct Bound {
+    sockets: [AtomicU64; 1024],
+    count: AtomicUsize,
+}
+
+impl Bound {
+    /// Runs in the host.
+    fn of(temp: PathBuf) -> Arc<Self> {
+        let mut tables = TABLES.lock();
+        tables.retain(|_, table| table.strong_count() > 0);
+        tables.get(&temp).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let table = Arc::new(Self { sockets: [const { AtomicU64::new(0) }; _], count: AtomicUsize::new(0) });
+            tables.insert(temp, Arc::downgrade(&table));
+            table
+        })
+    }
+
+    fn add(&self, socket: u64) {
+        let oldest = self.sockets.get(self.count.fetch_add(1, SeqCst) % self.sockets.len());
+        oldest.inspect(|slot| slot.store(socket, SeqCst));
+    }
+
+    fn has(&self, socket: u64) -> bool {
+        self.sockets.iter().any(|slot| slot.load(SeqCst) == socket)
+    }
+}
 
 pub struct Unix {
-    temp: Option<(PathBuf, CString)>,
+    temp: Option<CString>,
+    /// `/tmp`, and whether it is the private one.
+    tmp: Option<(CString, Outcome)>,
     abi: u32,
-    /// The sockets that the keeper bound, newest first. A path is no proof, since a host's socket could be moved.
-    bound: Cell<[Option<Identity>; 256]>,
+    bound: Arc<Bound>,
 }
 
 pub(super) fn create(caller: &Caller, kind: c_int) -> Result<Answer> {
@@ -48,10 +85,21 @@ pub(super) fn create(caller: &Caller, kind: c_int) -> Result<Answer> {
 
 impl Unix {
     pub fn new(rules: &Rules, abi: u32) -> Self {
-        Self { temp: rules.temp.as_ref().map(|temp| (temp.clone(), c_path(temp))), abi, bound: Cell::new([None; _]) }
+        Self {
+            temp: rules.temp.as_deref().map(c_path),
+            tmp: rules.tmp.as_ref().map(|tmp| (c_path(TMP.as_ref()), tmp.mounted.clone())),
+            abi,
+            bound: Bound::of(rules.temp.clone().unwrap_or_default()),
+        }
     }
 
-    /// Lets the keeper make sockets only in the temp folder. It has to bind by the program's own path, which the
+    /// The folders that may hold the program's sockets.
+    fn folders(&self) -> impl Iterator<Item = &CString> {
+        let tmp = self.tmp.as_ref().filter(|(_, is_private)| is_private.get());
+        self.temp.iter().chain(tmp.map(|(tmp, _)| tmp))
+    }
+
+    /// Lets the keeper make sockets only in the temp folders. It has to bind by the program's own path, which the
     /// program may ask for later, and so can't judge a folder that it has opened.
     pub fn confine_keeper(&self) -> Result<()> {
         // Any ruleset forbids moving files between folders, unless it says otherwise.
@@ -60,8 +108,8 @@ impl Unix {
         if !moving.is_empty() {
             files::allow_opened(ruleset.as_fd(), locate(c"/")?, moving)?;
         }
-        if let Some((_, temp)) = &self.temp {
-            files::allow_opened(ruleset.as_fd(), locate(temp)?, AccessFs::MakeSock.into())?;
+        for folder in self.folders() {
+            files::allow_opened(ruleset.as_fd(), locate(folder)?, AccessFs::MakeSock.into())?;
         }
         files::restrict(ruleset.as_fd())
     }
@@ -71,18 +119,16 @@ impl Unix {
         rustix::process::fchdir(caller.file(AT_FDCWD, None, 0)?)?;
         net::bind(&socket, &SocketAddrUnix::new(path)?)?;
         net::listen(&socket, libc::SOMAXCONN)?;
-        let mut bound = self.bound.get();
-        bound.rotate_right(1);
-        bound[0] = Some(identity(&caller.file(AT_FDCWD, Some(path), libc::AT_SYMLINK_NOFOLLOW)?)?);
-        self.bound.set(bound);
+        self.bound.add(identity(&caller.file(AT_FDCWD, Some(path), libc::AT_SYMLINK_NOFOLLOW)?)?);
         swap(caller, fd, &socket)
     }
 
     pub(super) fn connect(&self, caller: &Caller, fd: c_int, path: &CStr) -> Result<Answer> {
         let file = caller.file(AT_FDCWD, Some(path), 0)?;
-        let is_own = self.bound.get().contains(&Some(identity(&file)?));
-        let temp = self.temp.as_ref().filter(|_| is_own).map(|(temp, _)| std::slice::from_ref(temp));
-        let handle = handle_within(&file, temp.unwrap_or_default()).ok_or(Errno::ACCESS)?;
+        let handle = handle_within(&file, self.folders()).ok_or(Errno::ACCESS)?;
+        if !self.bound.has(identity(&file)?) {
+            return Err(Errno::ACCESS);
+        }
         let socket = new_socket()?;
         net::connect(&socket, &SocketAddrUnix::new(handle.get())?)?;
         swap(caller, fd, &socket)
@@ -94,9 +140,11 @@ fn new_socket() -> Result<OwnedFd> {
     net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)
 }
 
-fn identity(file: &OwnedFd) -> Result<Identity> {
+/// A hash of the file's device, inode number and time of birth. It is never zero, which is a free slot.
+fn identity(file: &OwnedFd) -> Result<u64> {
     let found = fs::statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::INO | StatxFlags::BTIME)?;
-    Ok((found.stx_ino, found.stx_btime.tv_sec, found.stx_btime.tv_nsec))
+    let (device, birth) = ((found.stx_dev_major, found.stx_dev_minor), found.stx_btime);
+    Ok(BuildHasherDefault::<DefaultHasher>::new().hash_one((device, found.stx_ino, birth.tv_sec, birth.tv_nsec)) | 1)
 }
 
 /// Puts `socket` in the place of the caller's `fd`, with the flags that this had.
