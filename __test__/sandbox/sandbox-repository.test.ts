@@ -53,6 +53,14 @@ describe.each(machines)("$name", (machine) => {
     expect((await host.bash("node index.js")).text).toBe("hoisted own\n");
   });
 
+  test.each([
+    ["the repository's config", "git config core.excludesFile ~/ignore"],
+    ["an included config", "git config -f ~/more core.excludesFile '~/ignore'; git config --global include.path more"],
+  ])("what is ignored by way of %s stays closed", async (_, naming) => {
+    const host = await monorepo(machine, { after: `echo '*.key' > ~/ignore; touch a.key a.txt; ${naming}` });
+    expect(await host.succeeding(["cat ../../a.key", "cat ../../a.txt"])).toEqual(["cat ../../a.txt"]);
+  });
+
   test("git status, log and diff see the whole repository", async () => {
     const host = await monorepo(machine, { after: "echo changed | tee tsconfig.json packages/lib/src/index.ts" });
     const { text, denied } = await host.bash("git status --short 2>&-; git log --format=%s; git diff | grep -c ^+ch");

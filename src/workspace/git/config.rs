@@ -19,6 +19,9 @@ use crate::{env::Env, error::Result, sandbox::os, workspace::real_path};
 /// As deep as git follows includes.
 const MAX_INCLUDES: usize = 10;
 
+/// The most files that are searched for one setting.
+const MAX_CONFIG_FILES: usize = 64;
+
 /// The hooks for which Husky runs a script of the same name.
 const HUSKY_HOOKS: &str = "applypatch-msg commit-msg post-applypatch post-checkout post-commit post-merge post-rewrite \
     pre-applypatch pre-auto-gc pre-commit pre-merge-commit pre-push pre-rebase prepare-commit-msg";
@@ -77,12 +80,14 @@ impl Config {
 
     /// The values as paths, with `~` and `~user` expanded.
     fn paths<'a>(&'a self, section: &'a str, key: &'a str, env: &'a Env) -> impl Iterator<Item = PathBuf> {
-        self.values(section, key).map(|value| {
-            let (path, home) = (gix_config::Path::from(value.as_bstr()), env.home());
-            let context = Context { git_install_dir: None, home_dir: home.as_deref(), home_for_user: Some(home_of) };
-            path.interpolate(context).unwrap_or_else(|_| os::path_of(value).into())
-        })
+        self.values(section, key).map(|value| expand(value, env))
     }
+}
+
+fn expand(value: &[u8], env: &Env) -> PathBuf {
+    let (path, home) = (gix_config::Path::from(value.as_bstr()), env.home());
+    let context = Context { git_install_dir: None, home_dir: home.as_deref(), home_for_user: Some(home_of) };
+    path.interpolate(context).unwrap_or_else(|_| os::path_of(value).into())
 }
 
 /// The library looks a user up with `getpwnam`, which two threads must not call at once.
@@ -150,15 +155,30 @@ fn user_files(env: &Env) -> Option<[PathBuf; 2]> {
 /// The user's own list of what git ignores in every repository.
 pub fn global_excludes(env: &Env) -> Option<PathBuf> {
     let files = user_files(env)?;
-    let named = files.iter().find_map(|file| Config::read(file).ok()?.paths("core", "excludesfile", env).last());
+    let named = files.iter().find_map(|file| excludes_named_by(file, env));
     Some(named.unwrap_or_else(|| files[1].with_file_name("ignore")))
+}
+
+/// The last `core.excludesFile` in the config `file` and in those that it always includes.
+pub fn excludes_named_by(file: &Path, env: &Env) -> Option<PathBuf> {
+    fn search(file: &Path, env: &Env, seen: &mut HashSet<PathBuf>) -> Option<PathBuf> {
+        (seen.len() < MAX_CONFIG_FILES && seen.insert(file.to_owned())).then_some(())?;
+        Config::read(file).ok()?.0.iter().rev().find_map(|(section, key, value)| match (&**section, &**key) {
+            ("core", "excludesfile") => Some(expand(value, env)),
+            ("include", "path") => search(&file.parent()?.join(expand(value, env)), env, seen),
+            _ => None,
+        })
+    }
+    search(file, env, &mut HashSet::new())
 }
 
 /// All that git reads as the user's own config. Some of it may not exist.
 pub fn user_config(env: &Env) -> Vec<PathBuf> {
     let Some(files) = user_files(env) else { return Vec::new() };
     let (named, attributes) = (named_by(files.clone(), Path::new("/"), env), files[1].with_file_name("attributes"));
-    named.into_iter().flatten().chain(files).chain([attributes]).chain(global_excludes(env)).collect()
+    // An empty setting names no file.
+    let excludes = global_excludes(env).filter(|file| file.is_absolute());
+    named.into_iter().flatten().chain(files).chain([attributes]).chain(excludes).collect()
 }
 
 #[cfg(test)]

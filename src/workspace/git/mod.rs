@@ -12,7 +12,7 @@ mod view;
 
 use std::path::{Path, PathBuf};
 
-use self::config::{Config, global_excludes};
+use self::config::{Config, excludes_named_by, global_excludes};
 pub use self::view::View;
 use super::{Ignores, real_path};
 use crate::{env::Env, error::Result, sandbox::os};
@@ -67,8 +67,14 @@ impl Repository {
 
     /// What git ignores here besides what `.gitignore` files say.
     pub fn excludes(&self, env: &Env) -> Ignores {
-        let files = global_excludes(env).into_iter().chain([self.common_dir.join("info/exclude")]);
+        let files = self.excludes_file(env).into_iter().chain([self.common_dir.join("info/exclude")]);
         files.fold(Ignores::default(), |ignores, file| ignores.with_file(&self.root, &file))
+    }
+
+    /// The user's own list of what git ignores here. The repository's config may name another than the global one.
+    fn excludes_file(&self, env: &Env) -> Option<PathBuf> {
+        let named = excludes_named_by(&self.common_dir.join("config"), env).or_else(|| global_excludes(env));
+        named.map(|file| self.root.join(file))
     }
 }
 

@@ -18,7 +18,6 @@ use parking_lot::Mutex;
 
 use super::{
     Repository,
-    config::global_excludes,
     index::{Index, Tracked},
     packages, probe,
 };
@@ -62,7 +61,7 @@ impl View {
             return None;
         }
         // What can't be read stays closed, and the next command tries again.
-        let excludes = global_excludes(env).map(|file| probe::content(&file)).transpose().ok()?;
+        let excludes = repository.excludes_file(env).map(|file| probe::content(&file)).transpose().ok()?;
         let key = (repository.clone(), workspace.to_owned(), excludes.unwrap_or_default());
         let recent = RECENT.lock().iter().chain(previous).find(|view| view.key == key).cloned();
         match recent.filter(|view| view.stamps.are_current()) {
