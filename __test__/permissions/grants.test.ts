@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { SessionManager } from "loop-sdk";
+import { createBashTool, SessionManager } from "loop-sdk";
 import { scriptedModel } from "loop-sdk/testing";
 import { expect, test } from "vitest";
 import { workbench } from "../support/files";
@@ -130,4 +130,22 @@ test("an allow rule or a grant lets a command out of the sandbox in one folder o
     "bash(ls)",
     ...["touch made", "mkdir exact", "ls"].map((command) => `bash(cd '${top}/far' && ${command})`),
   ]);
+});
+
+test("for a tool with a folder of its own, the suggested rule allows the call and a rule for the workspace doesn't", async () => {
+  const [cwd, far] = [scratch(), scratch()];
+  async function suggested(allow, more = {}) {
+    const replies = [call("bash", { ...escalated("ls"), ...more }), "Done."];
+    const options = { cwd, tools: [createBashTool(far)], permissionPreset: "workspace-write", rules: { allow } };
+    const session = await opened({ ...options, ...scriptedModel(replies) });
+    const rules = [];
+    session.registerApprovalHandler(({ suggestedRule }) => rules.push(suggestedRule) && "allowed-once");
+    await session.prompt("go");
+    return rules;
+  }
+  const rule = `bash(cd '${far}' && ls)`;
+  expect(await suggested(["bash(ls)"])).toEqual([rule]);
+  expect(await suggested([rule])).toEqual([]);
+  expect(await suggested([rule], { cwd })).toEqual(["bash(ls)"]);
+  expect(await suggested(["bash(ls)"], { cwd })).toEqual([]);
 });

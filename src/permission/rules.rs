@@ -144,7 +144,7 @@ impl Rules {
             Dialect::PowerShell => Script::read_powershell(text.unwrap_or_default()),
             Dialect::Bash | Dialect::GitBash => Script::read(text.unwrap_or_default()),
         });
-        let is_elsewhere = matches!(operation, Operation::ShellUnrestricted { cwd, .. } if *cwd != policy.cwd);
+        let is_elsewhere = matches!(operation, Operation::ShellUnrestricted { cwd, .. } if *cwd != self.workspace);
         let meets = |rule: &Rule| match (&rule.subject, operation) {
             // A rule for the `bash` tool is not about the hosts that its commands reach.
             (Subject::Tool(_), Operation::Network { .. }) => tool == "web_fetch" && rule.names(tool),
