@@ -78,13 +78,18 @@ impl Network {
         self.access().is_enabled() && !self.permissions.policy.shares_host_network()
     }
 
+    /// Whether commands have only the listed ports of the host's loopback, because they can have none of their own.
+    pub fn has_listed_ports_only(&self) -> bool {
+        cfg!(target_os = "macos") && !self.permissions.policy.shares_host_network()
+    }
+
     /// Completes the `rules` of a new launcher. It gets the loopback of the others, if any is alive.
     pub(super) fn complete(&self, rules: &mut Rules) {
         rules.network = self.permissions.policy.shares_host_network();
         let mut slot = self.loopback.lock();
         rules.loopback = (!rules.network).then(|| slot.upgrade().unwrap_or_else(|| self.new_loopback()));
         *slot = rules.loopback.as_ref().map(Arc::downgrade).unwrap_or_default();
-        if cfg!(target_os = "macos") {
+        if self.has_listed_ports_only() {
             rules.host_ports = self.direct_ports();
             rules.may_serve = self.permissions.policy.sandbox.publish;
         }

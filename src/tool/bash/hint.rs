@@ -38,8 +38,8 @@ const MAX_PORTS: usize = 8;
 const HOW_TO_ASK: &str = "If that is the cause and the task needs it, ask by running the command again with \
                           sandbox_permissions \"require_escalated\" and a justification.";
 
-const MACOS_SERVERS: &str = " They can listen only on a port that the user lists in sandbox.network.allow, as \
-                             127.0.0.1:3000, with sandbox.publish set.";
+const LISTED_PORTS_ONLY: &str = " They can listen only on a port that the user lists in sandbox.network.allow, as \
+                                 127.0.0.1:3000, with sandbox.publish set.";
 
 /// A command that failed.
 pub struct Failure<'a> {
@@ -113,7 +113,7 @@ impl Failure<'_> {
         };
         let reads = if policy.jail { "only the workspace and installed programs" } else { "no credentials" };
         let network = if policy.sandbox.network.is_enabled() { "" } else { ", with no network" };
-        let servers = if cfg!(target_os = "macos") && !policy.shares_host_network() { MACOS_SERVERS } else { "" };
+        let servers = if context.shell.network.has_listed_ports_only() { LISTED_PORTS_ONLY } else { "" };
         format!("The {preset} preset lets commands read {reads} and write only {writes}{network}.{servers}")
     }
 
