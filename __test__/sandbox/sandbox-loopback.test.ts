@@ -57,7 +57,9 @@ abandoned = [socket().close() for _ in range(600)]
 
 async def main():
     await asyncio.start_server(lambda _, writer: writer.write(b"async"), port=port)
-    print((await (await asyncio.open_connection("localhost", port))[0].read(5)).decode())
+    reader, writer = await asyncio.open_connection("localhost", port)
+    print((await reader.read(5)).decode())
+    writer.close()
 server.close()
 asyncio.run(main())
 `;
