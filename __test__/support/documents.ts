@@ -33,6 +33,15 @@ export function pdfOf(contents, { extra = [], resources = "", fonts = "" } = {})
 /** The drawing commands for one line of text. */
 export const says = (text) => `BT /F 12 Tf 20 700 Td (${text}) Tj ET`;
 
+/** A drawing that a page can refer to. */
+export const form = (content) => stream(content, "/Type/XObject/Subtype/Form");
+
+/** A font's table of characters. */
+export const characterMap = (entries) =>
+  stream(`/CIDInit /ProcSet findresource begin\n12 dict begin\nbegincmap\n/CMapName /A def\n/CMapType 2 def
+1 begincodespacerange\n<0000> <FFFF>\nendcodespacerange
+${entries}endcmap\nCMapName currentdict /CMap defineresource pop\nend\nend`);
+
 const GREY = [8, 0];
 
 /** A PNG whose header claims these sides, whatever `packed` holds. `format` is its bit depth and colour type. */

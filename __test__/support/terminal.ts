@@ -11,12 +11,13 @@ import { CLI, scratch } from "./scratch";
 export const KEY = { up: "\x1b[A", down: "\x1b[B", escape: "\x1b", backspace: "\x7f", ctrlC: "\x03", ctrlO: "\x0f" };
 export const paste = (text) => `\x1b[200~${text.replaceAll("\n", "\r")}\x1b[201~`;
 
-/** Resolves once the editor is on the screen. `node` has arguments for Node itself. */
-export async function terminal(args, { cwd = scratch(), env, columns = 120, rows = 40, node = [] } = {}) {
+/** Resolves once the editor is on the screen. `node` has arguments for Node itself, and `first` is a step for its shell. */
+export async function terminal(args, { cwd = scratch(), env, columns = 120, rows = 40, node = [], first = ":" } = {}) {
   const notes = scratch();
   const noted = (name) => readFileSync(join(notes, name), "utf8").trim();
   const command = [process.execPath, ...node, CLI, ...args].map((word) => `'${word}'`).join(" ");
   const steps = [
+    first,
     `stty cols ${columns} rows ${rows}; tty > ${notes}/tty; stty -g > ${notes}/before`,
     `sh -c 'echo $$ > ${notes}/pid; exec "$@"' sh ${command}`,
     `code=$?; stty -g > ${notes}/after; exit $code`,

@@ -1,14 +1,6 @@
 import { expect, test } from "vitest";
-import { capped, MIB } from "../support/capped";
-import { pdfOf, says, stream } from "../support/documents";
+import { characterMap, form, pdfOf, says } from "../support/documents";
 import { swap, workbench } from "../support/files";
-import { scratch } from "../support/scratch";
-
-const form = (content) => stream(content, "/Type/XObject/Subtype/Form");
-const characterMap = (entries) =>
-  stream(`/CIDInit /ProcSet findresource begin\n12 dict begin\nbegincmap\n/CMapName /A def\n/CMapType 2 def
-1 begincodespacerange\n<0000> <FFFF>\nendcodespacerange
-${entries}endcmap\nCMapName currentdict /CMap defineresource pop\nend\nend`);
 
 test("gives the pages of a PDF that are asked for", async () => {
   const { text, error } = await workbench({ "work/a": pdfOf([says("One"), says("Two"), ""]) });
@@ -34,64 +26,6 @@ test("finds words and lines by position, in forms and in composite fonts", async
   });
   expect(await text("read", { path: "a.pdf" })).toContain("]\nKerned words\nNext cell�\n日本\n�\nIn a form\n[Each �");
 });
-
-const chain = (count) => Array.from({ length: count }, (_, at) => `<</Length ${at + 4} 0 R>>\nstream\nx\nendstream`);
-const overlapping = () => {
-  const index = Array.from({ length: 5000 }, (_, at) => `${at + 100} 0 `).join("");
-  return stream(`${index}[${"0 ".repeat(50_000)}]`, `/Type/ObjStm/N 5000/First ${index.length}`);
-};
-const nested = (operands = "") => ({
-  extra: Array.from({ length: 20 }, (_, at) => form(`/X${at + 1} ${operands} Do`)),
-  resources: `/XObject<<${Array.from({ length: 20 }, (_, at) => `/X${at} ${at + 3} 0 R`).join("")}>>`,
-});
-const splitRange = () => {
-  const code = (at) => `<${(2 * at + 1).toString(16).padStart(4, "0")}>`;
-  const splits = Array.from({ length: 2000 }, (_, at) => `1 beginbfchar\n${code(at)} <0042>\nendbfchar\n`).join("");
-  const range = `1 beginbfrange\n<0000> <FFFF> [${"<0041> ".repeat(65_536)}]\nendbfrange\n`;
-  const fonts = "/C<</Type/Font/Subtype/Type0/Encoding/Identity-H/DescendantFonts[<<>>]/ToUnicode 3 0 R>>";
-  return pdfOf(["BT /C 12 Tf <0001> Tj ET"], { extra: [characterMap(range + splits)], fonts });
-};
-
-test.each([
-  ["a page of millions of small arrays", () => pdfOf([`[${"[1]".repeat(3_900_000)}] TJ`]), /too complex/],
-  ["nested forms with many operands", () => pdfOf(["/X0 Do"], nested("[]".repeat(400_000))), /nested more than/],
-  ["a font whose table of characters multiplies", splitRange, /doesn't say which characters/],
-  ["a page that unpacks to 200 MiB", () => pdfOf([Buffer.alloc(200 * MIB)]), /limit of 16 MiB/],
-  [
-    "objects that unpack to 200 MiB",
-    () => pdfOf([""], { extra: [stream(Buffer.alloc(200 * MIB), "/Type/ObjStm")] }),
-    /limit of 16 MiB/,
-  ],
-  ["objects that overlap", () => pdfOf([""], { extra: [overlapping()] }), /too complex/],
-  ["a huge array", () => pdfOf([""], { extra: [`[${"0 ".repeat(5_000_000)}]`] }), /too complex/],
-  ["a chain of lengths past the limit", () => pdfOf([""], { extra: chain(50_000) }), /linked streams/],
-  ["deeply nested arrays", () => pdfOf([says("Fine")], { extra: ["[".repeat(200_000)] }), /Fine/],
-  ["deeply nested forms", () => pdfOf(["/X0 Do"], nested()), /nested more than/],
-  [
-    "a page tree that loops",
-    () => Buffer.from(pdfOf([""]).toString("latin1").replace("Kids[3", "Kids[2"), "latin1"),
-    /no page/,
-  ],
-])("survives %s", { timeout: 40_000 }, async (_, make, expected) => {
-  const read = async ({ testSession, messageText }, { cwd }) => {
-    const replies = [{ toolCalls: [{ name: "read", arguments: { path: "a.pdf" } }] }, "ok"];
-    const session = await testSession({ cwd, replies, tools: ["read"] });
-    await session.prompt("go");
-    return messageText(session.state.messages.at(-2));
-  };
-  expect(await capped(read, { cwd: scratch({ "a.pdf": make() }) })).toMatch(expected);
-});
-
-test("a chain of lengths within the limit fits the stack, and an abort ends its slow parse", async () => {
-  const read = async ({ testSession, messageText }, { cwd }) => {
-    const replies = [{ toolCalls: [{ name: "read", arguments: { path: "a.pdf" } }] }];
-    const session = await testSession({ cwd, replies, tools: ["read"] });
-    session.subscribe(({ type }) => type === "tool_execution_start" && setTimeout(() => session.abort(), 2000));
-    await session.prompt("go").catch(() => {});
-    return messageText(session.state.messages.at(-1));
-  };
-  expect(await capped(read, { cwd: scratch({ "a.pdf": pdfOf([""], { extra: chain(9990) }) }) })).toContain("aborted");
-}, 30_000);
 
 test("gives a notebook without its embedded data, and edit matches what it shows", async () => {
   const plot = "QUJD".repeat(30_000);
