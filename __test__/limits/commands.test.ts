@@ -1,9 +1,10 @@
 // The limits of docs/reference/limits.md under "Commands".
 
+import { execSync } from "node:child_process";
 import { once } from "node:events";
 import { createServer } from "node:net";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
-import { containing, MIB, PATIENT, range, testEdges, testWaits } from "../support/capped";
+import { cappedCase, containing, IS_TRIAL, MIB, PATIENT, range, testEdges, testWaits } from "../support/capped";
 import { crowd, crowdInFolders } from "../support/crowd";
 import { scratch } from "../support/scratch";
 import { machines } from "../support/shell-host";
@@ -150,14 +151,13 @@ testEdges([
     100,
   ],
   [
+    // Text goes out of reach only between two reads, each of up to 64 KiB.
     "the KiB that can be redrawn",
-    [16, 17, 40],
-    async ({ answer, count, size }) => {
-      const command = `yes ${"line".padEnd(1023, ".")} | head -n ${size}; printf '\\033[60000A\\033[J'`;
-      return size - count(await answer("bash", { command }), "line");
-    },
-    16,
-    16,
+    [16, 90],
+    ({ answer, size }) =>
+      answer("bash", { command: `yes ${"line".padEnd(1023, ".")} | head -n ${size}; printf '\\033[60000A\\033[Jend'` }),
+    "end",
+    /^line/,
   ],
   [
     "a script that rules parse",
@@ -265,6 +265,39 @@ testEdges([
 testEdges(
   [
     [
+      "the connections to a published port",
+      [512, 513],
+      async ({ testSession, sleep, size }) => {
+        const serve =
+          'require("net").createServer((it) => it.on("error", () => {}).resume().write("!")).listen(0, "127.0.0.1")';
+        const toolCalls = [
+          { name: "bash", arguments: { command: `${process.execPath} -e '${serve}'`, background: true } },
+        ];
+        const session = await testSession({ replies: [{ toolCalls }, "Done"], sandbox: { publish: true } });
+        await session.prompt("Go");
+        const published = () => /127\.0\.0\.1:(\d+)/.exec(JSON.stringify(session.state.processes[0].ports));
+        while (!published()) await sleep(20);
+        const [sockets, greetings] = [[], []];
+        while (sockets.length < size) {
+          sockets.push(
+            require("node:net")
+              .connect(published()[1], "127.0.0.1")
+              .on("error", () => {}),
+          );
+          greetings.push(new Promise((greeted) => sockets.at(-1).once("data", greeted)));
+          if (sockets.length <= 512) await greetings.at(-1);
+        }
+        const waited = await Promise.race([greetings.at(-1).then(() => false), sleep(300, true)]);
+        sockets[0].destroy();
+        await greetings.at(-1);
+        for (const socket of sockets) socket.destroy();
+        await session.close();
+        return waited;
+      },
+      false,
+      true,
+    ],
+    [
       "saved output",
       [32 * MIB, 32 * MIB + 1],
       async ({ answer, size }) =>
@@ -272,23 +305,42 @@ testEdges(
       /end\n\[Truncated(?!.*The first)/,
       /end\n\[Truncated.*The first 33554432 are in/,
     ],
+    [
+      // Loop holds an index in memory to check it, so the cap leaves no room for one of 1 GiB.
+      "an enclosing repository's index",
+      [256 * MIB, 1024 * MIB + 1],
+      ({ change, cwd, size }) => {
+        // This is how git replaces its index.
+        const command = `cd ../.git; cp index index.lock; truncate -s ${size} index.lock; mv index.lock index && echo Replaced`;
+        return change("bash", { command }, { cwd, checkpoints: false });
+      },
+      "Replaced\n",
+      /File too large/,
+      () => {
+        const root = scratch({ "app/a": "" });
+        execSync("git init -q && git add app", { cwd: root });
+        return { cwd: `${root}/app` };
+      },
+    ],
   ],
   { isSlow: true },
 );
 
-testEdges(
-  [
-    [
-      "the paths that rules search",
-      [1_999_000, 2_001_000],
-      ({ answer, cwd }) => answer("bash", { command: "echo Ran" }, { cwd, rules: { deny: ["read(*.pem)"] } }),
-      "Ran\n",
-      /more than 2000000/,
-      (size) => ({ cwd: crowdInFolders(scratch(), size) }),
-    ],
-  ],
-  { isSlow: true, seconds: 100 },
-);
+test.runIf(IS_TRIAL)("the time that rules take to parse a script", async () => {
+  const work = async ({ answer }) => {
+    const [command, start] = [`echo git; echo push; exit; ${"a <<b ".repeat(150_000)}`, performance.now()];
+    const text = await answer("bash", { command }, { rules: { deny: ["bash(git push *)"] } });
+    return [text, Math.floor((performance.now() - start) / 1000)];
+  };
+  expect(await cappedCase(work)).toEqual([containing("can't be read for certain"), 2]);
+});
+
+test.runIf(IS_TRIAL)("the paths that rules search", { timeout: 400_000 }, async () => {
+  const cwd = crowdInFolders(scratch(), 1_999_000);
+  const work = ({ answer, cwd }) => answer("bash", { command: "echo Ran" }, { cwd, rules: { deny: ["read(*.pem)"] } });
+  expect(await cappedCase(work, { cwd })).toBe("Ran\n");
+  expect(await cappedCase(work, { cwd: crowd(cwd, 1001, ".txt") })).toContain("more than 2000000");
+});
 
 testWaits([
   [

@@ -133,13 +133,13 @@ testEdges([
     compacting(async ({ compacted, keyed, many, size, name }) => {
       const toolCalls = many(size, (at) => ({
         name,
-        arguments: { path: `f${at}`, ...(name === "write" && { content: "" }) },
+        arguments: { path: `note${at}`, ...(name === "write" && { content: "" }) },
       }));
       const sent = await compacted(toolCalls, {
         permissionPreset: "workspace-write",
-        files: name === "read" ? keyed(size, (at) => [`f${at}`, ""]) : {},
+        files: name === "read" ? keyed(size, (at) => [`note${at}`, ""]) : {},
       });
-      return [sent.match(/\bf\d+/g).length, / and \d+ more/.test(sent)];
+      return [sent.match(/\bnote\d+/g).length, / and \d+ more/.test(sent)];
     }),
     [100, false],
     [100, true],

@@ -133,7 +133,7 @@ testEdges([
 /** Whether a quick search ends while `size` slow ones run, two to a session. It is in the last of those sessions. */
 async function passesSlowSearches({ testSession, many, sleep, size, cwd }) {
   const slow = { name: "grep", arguments: { pattern: "(\\b\\w+\\b\\s){30}[^é]", path: "large" } };
-  const calls = [...Array(size).fill(slow), { name: "ls" }];
+  const calls = [...Array(size).fill(slow), { name: "glob", arguments: { pattern: "*" } }];
   const batches = size <= 2 ? [calls] : many(Math.ceil(calls.length / 2), (at) => calls.slice(2 * at, 2 * at + 2));
   const sessions = await Promise.all(
     batches.map((toolCalls) => testSession({ cwd, replies: [{ toolCalls }, "Done"] })),
@@ -148,7 +148,7 @@ async function passesSlowSearches({ testSession, many, sleep, size, cwd }) {
   }
   const outcome = await Promise.race([first, sleep(size > 2 ? 3000 : 1000, "none")]);
   await Promise.all(sessions.map((session) => session.close()));
-  return outcome === "ls";
+  return outcome === "glob";
 }
 const slowToSearch = () => ({ cwd: scratch({ large: `${"é ".repeat(40)}é\n`.repeat(200_000) }) });
 

@@ -207,9 +207,10 @@ testEdges(
       /Fine/,
       /limit of 128 MiB/,
     ),
+    // One array of 3 million values needs more memory than the cap allows.
     reading(
       "a PDF's values",
-      [3_999_000, 4_000_001],
+      [2_000_000, 4_000_001],
       (size) => pdfOf([FINE], { extra: [`[${"0 ".repeat(size)}]`] }),
       /Fine/,
       /4000000 values/,

@@ -113,6 +113,25 @@ testEdges([
     () => serving(),
   ],
   [
+    "the message of a form",
+    [2000, 2001, 1e6],
+    async ({ answer, count, url, size }) => {
+      const params = { message: "~".repeat(size), requestedSchema: { type: "object", properties: {} } };
+      let shown;
+      const prepare = (session) =>
+        session.registerUserInputHandler(({ questions }) => {
+          shown = JSON.stringify(questions);
+          void session.abort();
+        });
+      const options = { mcpServers: { s: { url } }, rules: { allow: ["mcp_*"] }, prepare };
+      await answer("mcp_s_do", { ask: { method: "elicitation/create", params } }, options).catch(() => {});
+      return [count(shown, "~"), shown.includes("left out")];
+    },
+    [2000, false],
+    [2000, true],
+    () => serving(),
+  ],
+  [
     "requests for input",
     [15, 17, 1e9],
     callTool,
@@ -164,10 +183,11 @@ test("the tools that searches list and load", async () => {
   expect(await cappedCase(work, given)).toEqual([5, [0, 5, 20, 36, 52, 64, 64, 64, 64, 64]]);
 });
 
-/** A server that wants a sign-in, and is its own authorization server. */
-async function wantingSignIn() {
+/** A server that wants a sign-in, and is its own authorization server. It never answers at the path `silentAt`. */
+async function wantingSignIn(silentAt) {
   const redirectUrl = "http://127.0.0.1/callback";
   const { origin } = await serve(({ url }, response) => {
+    if (url === silentAt) return;
     if (url === "/mcp") return response.writeHead(401, { "www-authenticate": "Bearer" }).end();
     if (url === "/register") return json(response, { client_id: "client", redirect_uris: [redirectUrl] });
     if (url.includes("protected-resource"))
@@ -184,6 +204,7 @@ testWaits([
   ["a page", 30, connect, /30/, () => serving({ intercept: answering("tools/list") })],
   ["a listing", 60, connect, /did not answer in 60 s/, () => serving({ intercept: answering("tools/list", slowPage) })],
   ["a call", 120, callTool, /120/, () => serving({ intercept: answering("tools/call") })],
+  ["an OAuth request", 30, connect, /timed out/, () => wantingSignIn("/register")],
   ["a sign-in", 600, connect, /600 s/, wantingSignIn],
 ]);
 

@@ -96,6 +96,15 @@ const askServer = ({ reply, served, baseUrl }) => reply({ modelRuntime: served(b
 
 testEdges([
   [
+    "retries",
+    [4, 5],
+    askServer,
+    "Done",
+    refusal("PROVIDER_ERROR", "Busy"),
+    (size) =>
+      answering([...Array(size).fill({ ...refuse("Busy"), status: 503, headers: { "retry-after-ms": "1" } }), "Done"]),
+  ],
+  [
     "resends with a lower output cap",
     [3, 4],
     askServer,
@@ -317,7 +326,7 @@ testWaits([
     "a request for credentials",
     30,
     askBedrock,
-    refusal(expect.any(String), "timed out"),
+    refusal("MISSING_CREDENTIALS", "ECS credentials"),
     async () => ({
       ...(await answering([])),
       variables: { AWS_CONTAINER_CREDENTIALS_FULL_URI: (await serve(() => {})).origin },
@@ -327,7 +336,7 @@ testWaits([
     "a command for credentials",
     60,
     askBedrock,
-    refusal(expect.any(String), "within 60 s"),
+    refusal("MISSING_CREDENTIALS", "within 60 s"),
     async () => ({
       ...(await answering([])),
       variables: { HOME: scratch({ ".aws/config": "[default]\ncredential_process = sleep 90\n" }) },

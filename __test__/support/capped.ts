@@ -91,11 +91,13 @@ const matcherOf = (wanted) => (wanted instanceof RegExp ? expect.stringMatching(
 
 /** The CPU time in ms that `work` takes, and by how many MiB it raises the process's peak memory. */
 async function costOf(work, given, options) {
+  // `maxRSS` would start at the peak of the process that started this one.
   const measured = `async (sdk, given) => {
-    const before = process.resourceUsage();
+    const peak = () => /VmHWM:\\s*(\\d+)/.exec(require("node:fs").readFileSync("/proc/self/status", "utf8"))[1] / 1024;
+    const before = { cpu: process.cpuUsage(), mib: peak() };
     await ${withShortForms(work)}(sdk, given);
-    const since = (name) => process.resourceUsage()[name] - before[name];
-    return { ms: (since("userCPUTime") + since("systemCPUTime")) / 1000, mib: since("maxRSS") / 1024 };
+    const { user, system } = process.cpuUsage(before.cpu);
+    return { ms: (user + system) / 1000, mib: peak() - before.mib };
   }`;
   return capped(measured, given, options);
 }
@@ -126,7 +128,7 @@ export function testEdges(rows, { isSlow = false, ...options } = {}) {
       expect(outcomes).toEqual(sizes.map((_, at) => matcherOf(at === 0 ? within : past)));
     });
 
-    if (!IS_TRIAL || sizes[0] < 100) continue;
+    if (!IS_TRIAL || sizes[0] < 100 || process.platform !== "linux") continue;
     test(`${name}: the cost grows no faster than the size`, { timeout }, async () => {
       const quarter = await costOf(work, await givenFor(Math.ceil(sizes[0] / 4)), options);
       const whole = await costOf(work, await givenFor(sizes[0]), options);
