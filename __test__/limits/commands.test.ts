@@ -310,8 +310,13 @@ testEdges(
       "an enclosing repository's index",
       [256 * MIB, 1024 * MIB + 1],
       ({ change, cwd, size }) => {
-        // This is how git replaces its index.
-        const command = `cd ../.git; cp index index.lock; truncate -s ${size} index.lock; mv index.lock index && echo Replaced`;
+        // An extension that git may ignore fills the index, up to its checksum of 20 bytes.
+        const { readFileSync, truncateSync, writeFileSync } = require("node:fs");
+        const start = Buffer.concat([readFileSync(`${cwd}/../.git/index`).subarray(0, -20), Buffer.from("FILLsize")]);
+        start.writeUInt32BE(size - start.length - 20, start.length - 4);
+        writeFileSync(`${cwd}/../.git/index.lock`, start);
+        truncateSync(`${cwd}/../.git/index.lock`, size);
+        const command = "mv ../.git/index.lock ../.git/index && echo Replaced";
         return change("bash", { command }, { cwd, checkpoints: false });
       },
       "Replaced\n",

@@ -115,6 +115,25 @@ testEdges([
     [32, true],
   ],
   [
+    "a note to remember",
+    [4096, 4097],
+    ({ change, size }) => change("remember", { note: "x".repeat(size) }, { tools: ["remember"] }),
+    /^Saved/,
+    /1 to 4096 bytes/,
+  ],
+  [
+    "memory, with the note",
+    [64 << 10, (64 << 10) + 1],
+    ({ change, size }) =>
+      change(
+        "remember",
+        { note: "a" },
+        { tools: ["remember"], files: { ".loop/memory.md": "\n".padStart(size - 4, "x") } },
+      ),
+    /^Saved/,
+    /full, at 64 KiB/,
+  ],
+  [
     "the paths of a command that bring in instructions",
     [32, 33, 200],
     async ({ calling, keyed, count, size }) => {

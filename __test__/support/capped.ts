@@ -89,7 +89,7 @@ export const cappedCase = (work, given, options) => capped(withShortForms(work),
 
 const matcherOf = (wanted) => (wanted instanceof RegExp ? expect.stringMatching(wanted) : wanted);
 
-/** The CPU time in ms that `work` takes, and by how many MiB it raises the process's peak memory. */
+/** The CPU time in ms that `work` takes, and by how many MiB it raises the peak memory. Child processes don't count. */
 async function costOf(work, given, options) {
   // `maxRSS` would start at the peak of the process that started this one.
   const measured = `async (sdk, given) => {
