@@ -119,6 +119,8 @@ const reading = (name, sizes, make, within, past, { path = "a", offset = () => 1
 ];
 const FINE = says("Fine");
 const packed = (bytes) => stream(Buffer.alloc(bytes), "/Type/ObjStm/N 0/First 0");
+/** An object stream that holds `object` as number 100. */
+const packedObject = (object) => stream(`100 0 ${object}`, "/Type/ObjStm/N 1/First 6");
 const drawings = (depth) => ({
   extra: range(depth).map((at) => form(at === depth - 1 ? FINE : `/X${at + 1} Do`)),
   resources: `/XObject<<${range(depth)
@@ -181,6 +183,15 @@ testEdges([
   reading("a font's character table", [2 * MIB - 300, 2 * MIB], withTable, /日/, /doesn't say which characters/),
 ]);
 
+test.each([
+  ["by itself", 4, (object) => object],
+  ["in an object stream", 100, packedObject],
+])("an object that is too large to copy is still read, %s", async (_, number, wrap) => {
+  const extra = [form(FINE), wrap(`<</X0 3 0 R/Unused[${"0 ".repeat(20_000)}]>>`)];
+  const a = pdfOf(["/X0 Do"], { extra, resources: `/XObject ${number} 0 R` });
+  expect(await cappedCase(read, { cwd: scratch({ a }), path: "a" })).toContain("Fine");
+});
+
 const notebookOf = (bytes) =>
   JSON.stringify({ cells: [{ outputs: [{ data: { "image/png": "" } }] }] }).replace(
     '""',
@@ -207,13 +218,19 @@ testEdges(
       /Fine/,
       /limit of 128 MiB/,
     ),
-    // One array of 3 million values needs more memory than the cap allows.
     reading(
       "a PDF's values",
-      [2_000_000, 4_000_001],
+      [3_999_000, 4_000_001],
       (size) => pdfOf([FINE], { extra: [`[${"0 ".repeat(size)}]`] }),
       /Fine/,
       /4000000 values/,
+    ),
+    reading(
+      "the values of a compressed object",
+      [1_999_000, 2_000_001],
+      (size) => pdfOf([FINE], { extra: [packedObject(`[${"0 ".repeat(size)}]`)] }),
+      /Fine/,
+      /2000000 values in one compressed object/,
     ),
     reading(
       "the values of a PDF's page",

@@ -1,6 +1,6 @@
 //! Parses a PDF into objects. lopdf limits nesting and the size of each stream; this adds limits on the whole file.
 
-use std::{cell::RefCell, panic};
+use std::{cell::RefCell, collections::HashMap, mem, panic};
 
 use grep_matcher::Matcher;
 use grep_regex::RegexMatcherBuilder;
@@ -14,6 +14,10 @@ pub const MAX_STREAM_BYTES: usize = 16 << 20;
 const MAX_OBJECT_BYTES: usize = 128 << 20;
 /// A parsed number or name takes over a hundred bytes, however short it is in the file.
 const MAX_VALUES: usize = 4_000_000;
+/// In an encrypted file, lopdf copies each object of an object stream before `filter` sees it.
+const MAX_PACKED_VALUES: usize = MAX_VALUES / 2;
+/// An object with more values is set aside during the load. Those that lopdf itself reads meanwhile are smaller.
+const MAX_COPIED_VALUES: usize = 10_000;
 /// An array or a dictionary takes room for this many values, even if it has fewer.
 const LEAST_ITEMS: usize = 4;
 /// The length of a stream may refer to another stream, and lopdf follows such a chain by recursion.
@@ -26,6 +30,8 @@ struct Budget {
     deadline: Deadline,
     bytes: usize,
     values: usize,
+    /// The objects that are too large to copy, each under the reference that stands in for it.
+    set_aside: HashMap<ObjectId, Object>,
 }
 
 thread_local! {
@@ -41,13 +47,20 @@ pub fn load(bytes: &[u8], deadline: &Deadline) -> Decoded<Document> {
     check_indirect_lengths(bytes)?;
     // The second try finds the objects by scanning, for a file whose table of them is wrong.
     for force_reconstruct in [false, true] {
-        BUDGET.set(Some(Budget { deadline: deadline.clone(), bytes: 0, values: 0 }));
+        BUDGET.set(Some(Budget { deadline: deadline.clone(), bytes: 0, values: 0, set_aside: HashMap::new() }));
         let (filter, max_decompressed_size) = (Some(filter as _), Some(MAX_STREAM_BYTES));
         let options = LoadOptions { filter, max_decompressed_size, force_reconstruct, ..LoadOptions::default() };
-        let document = match panic::catch_unwind(|| Document::load_mem_with_options(bytes, options)) {
+        let loaded = panic::catch_unwind(|| Document::load_mem_with_options(bytes, options));
+        let mut set_aside = BUDGET.take().map(|budget| budget.set_aside).unwrap_or_default();
+        let mut document = match loaded {
             Ok(loaded) => loaded.map_err(explain)?,
             Err(thrown) => return Err(thrown.downcast().map_or_else(panic_again, |refusal: Box<Refusal>| refusal.0)),
         };
+        for object in document.objects.values_mut() {
+            if let Some(large) = object.as_reference().ok().and_then(|stand_in| set_aside.remove(&stand_in)) {
+                *object = large;
+            }
+        }
         if document.page_iter().next().is_some() {
             return Ok(document);
         }
@@ -110,16 +123,24 @@ fn filter(id: ObjectId, object: &mut Object) -> Option<(ObjectId, Object)> {
     if let Some(Err(why)) = BUDGET.with_borrow_mut(|budget| budget.as_mut().map(|budget| budget.charge(object))) {
         panic::resume_unwind(Box::new(Refusal(why)));
     }
-    // lopdf keeps a stream where it is, and takes the returned copy only of what was inside an object stream.
+    // lopdf takes the returned copy of what was inside an object stream, and keeps anything else where it is. Only a
+    // stream is known not to have been inside one.
     Some((id, if matches!(object, Object::Stream(_)) { Object::Null } else { object.clone() }))
 }
 
 impl Budget {
-    fn charge(&mut self, object: &Object) -> Decoded<()> {
+    /// Counts `object`, and leaves a stand-in for one that is too large to copy.
+    fn charge(&mut self, object: &mut Object) -> Decoded<()> {
         let (bytes, values) = weigh(object);
         self.spend(bytes, values)?;
         match object {
             Object::Stream(stream) if stream.dict.has_type(b"ObjStm") => self.charge_packed(stream),
+            Object::Array(_) | Object::Dictionary(_) if values > MAX_COPIED_VALUES => {
+                // No object in use has the last generation.
+                let stand_in = (self.set_aside.len() as u32, u16::MAX);
+                self.set_aside.insert(stand_in, mem::replace(object, Object::Reference(stand_in)));
+                Ok(())
+            }
             _ => Ok(()),
         }
     }
@@ -143,8 +164,12 @@ impl Budget {
         for pair in offsets.windows(2) {
             let alone =
                 Stream::new(dictionary! { "N" => 1, "First" => 4 }, [b"1 0 ", &body[pair[0]..pair[1]]].concat());
-            let is_whole = ObjectStream::new(&alone).is_ok_and(|parsed| !parsed.objects.is_empty());
-            let rest = if is_whole { &[] } else { &body[pair[0]..] };
+            let whole = ObjectStream::new(&alone).ok().and_then(|parsed| parsed.objects.into_values().next());
+            let rest = if whole.is_some() { &[] } else { &body[pair[0]..] };
+            if whole.map_or_else(|| count_values(rest), |object| weigh(&object).1) > MAX_PACKED_VALUES {
+                let limit = format!("the limit of {MAX_PACKED_VALUES} values");
+                return Err(format!("it is too complex, with more than {limit} in one compressed object"));
+            }
             self.spend(rest.len(), count_values(rest))?;
         }
         Ok(())
