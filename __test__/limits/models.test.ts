@@ -326,7 +326,7 @@ testWaits([
     "a request for credentials",
     30,
     askBedrock,
-    refusal("MISSING_CREDENTIALS", "ECS credentials"),
+    refusal("MISSING_CREDENTIALS", "timed out"),
     async () => ({
       ...(await answering([])),
       variables: { AWS_CONTAINER_CREDENTIALS_FULL_URI: (await serve(() => {})).origin },

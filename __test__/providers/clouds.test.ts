@@ -144,6 +144,12 @@ describe("amazon-bedrock", () => {
     expect(requests.map(({ headers }) => headers.authorization)).toEqual(["pod", "pod"]);
   });
 
+  test("says why a container's endpoint gave no answer", async () => {
+    const { origin } = await serve(({ socket }) => socket.destroy());
+    const { ask } = await bedrock({ env: { AWS_CONTAINER_CREDENTIALS_FULL_URI: origin } });
+    expect((await failureOf(ask)).message).toMatch(/ECS credentials: .* can't be reached: connection/i);
+  });
+
   const instance = () =>
     issuer(({ url }) =>
       url.endsWith("/role") ? { Code: "Success", ...issued() } : url.endsWith("/token") ? "session" : "role",

@@ -156,7 +156,10 @@ impl Cloud {
 
     fn failure(self, error: &reqsign_core::Error) -> Error {
         let details = error.context().iter().map(|detail| format!(" ({detail})")).collect::<String>();
-        let message = format!("Could not get {} credentials: {error}{details}.", self.name());
+        // The library wraps the errors of `context`. Other causes are left out, since a parser's may quote a secret.
+        let causes = std::iter::successors(Some(error), |error| std::error::Error::source(*error)?.downcast_ref());
+        let causes: Vec<_> = causes.map(ToString::to_string).collect();
+        let message = format!("Could not get {} credentials: {}{details}.", self.name(), causes.join(": "));
         let message = message.replace(char::is_control, " ");
         Error { retryable: error.is_retryable(), ..Error::new(Code::MissingCredentials, message) }
     }
