@@ -1,11 +1,14 @@
 // The limits of docs/reference/limits.md under "MCP".
 
+import { execFileSync } from "node:child_process";
+import { statSync } from "node:fs";
+import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { McpManager } from "loop-sdk";
 import { expect, test, vi } from "vitest";
 import { cappedCase, MIB, PATIENT, range, refusal, testEdges, testWaits } from "../support/capped";
 import { calling, httpMock, managed, PIXEL } from "../support/mcp";
-import { failureOf } from "../support/scratch";
+import { failureOf, scratch } from "../support/scratch";
 import { serve } from "../support/server";
 
 vi.setConfig(PATIENT);
@@ -133,10 +136,10 @@ testEdges([
   ],
   [
     "requests for input",
-    [15, 17, 1e9],
+    [16, 17, 1e9],
     callTool,
     "Done",
-    /input 16 times/,
+    /input more than 16 times/,
     (size) => {
       const next = ({ requestState = "0" }) =>
         requestState < size
@@ -146,6 +149,67 @@ testEdges([
     },
   ],
 ]);
+
+test("every answer of the user reaches a server that never stops asking", async () => {
+  const requestedSchema = { type: "object", properties: { a: { type: "string" } } };
+  const inputRequests = { only: { method: "elicitation/create", params: { message: "More?", requestedSchema } } };
+  const intercept = answering("tools/call", () => ({ resultType: "input_required", inputRequests }));
+  const { url, received } = await httpMock({ modern: true, intercept });
+  const work = async ({ answer, url }) => {
+    let asked = 0;
+    const prepare = (session) =>
+      session.registerUserInputHandler(({ sessionId, requestId, questions }) => {
+        asked++;
+        const answers = [{ questionId: questions[0].id, type: "text", text: "a" }];
+        session.respondToUserInput({ sessionId, requestId, answers });
+      });
+    await answer("mcp_s_do", {}, { mcpServers: { s: { url } }, rules: { allow: ["mcp_*"] }, prepare });
+    return asked;
+  };
+  expect(await cappedCase(work, { url })).toBe(16);
+  expect(received("tools/call").filter(({ params }) => params.inputResponses)).toHaveLength(16);
+});
+
+/** A library that puts the monotonic clock ahead by a minute for each byte in the file `MINUTES`. */
+const SKIPPING_CLOCK = `
+  #include <sys/stat.h>
+  #include <sys/syscall.h>
+  #include <time.h>
+  #include <unistd.h>
+  int clock_gettime(clockid_t clock, struct timespec *time) {
+    struct stat file;
+    int failed = syscall(SYS_clock_gettime, clock, time);
+    if (!failed && clock == CLOCK_MONOTONIC && !stat(MINUTES, &file)) time->tv_sec += 60 * file.st_size;
+    return failed;
+  }`;
+
+test.runIf(process.platform === "linux")("a call that keeps reporting progress ends after an hour", async () => {
+  const cwd = scratch({ "clock.c": SKIPPING_CLOCK, minutes: "" });
+  const minutes = join(cwd, "minutes");
+  execFileSync("cc", ["-shared", "-fPIC", `-DMINUTES="${minutes}"`, "-o", "clock.so", "clock.c"], { cwd });
+  // Each report moves the clock on by a minute, and each minute brings one report.
+  function intercept(_, response, { method, params }) {
+    if (method !== "tools/call") return false;
+    response.writeHead(200, { "content-type": "text/event-stream" });
+    let progress = -1;
+    const timer = setInterval(() => {
+      if (statSync(minutes).size === progress) return;
+      const report = { progressToken: params._meta.progressToken, progress: ++progress };
+      response.write(
+        `data: ${JSON.stringify({ jsonrpc: "2.0", method: "notifications/progress", params: report })}\n\n`,
+      );
+    }, 10);
+    return response.on("close", () => clearInterval(timer));
+  }
+  const work = ({ answer, url, minutes }) => {
+    const prepare = (session) =>
+      session.subscribe(({ type }) => type === "mcp_progress" && require("node:fs").appendFileSync(minutes, "."));
+    return answer("mcp_s_do", {}, { mcpServers: { s: { url } }, rules: { allow: ["mcp_*"] }, prepare });
+  };
+  const [given, env] = [{ minutes, ...(await serving({ intercept })) }, { LD_PRELOAD: join(cwd, "clock.so") }];
+  expect(await cappedCase(work, given, { env })).toContain("no answer in 3600000 ms");
+  expect(statSync(minutes).size).toBeGreaterThanOrEqual(60);
+});
 
 test("an HTTP server gets 256 requests at once, and the others wait", async () => {
   let [open, peak] = [0, 0];

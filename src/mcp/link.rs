@@ -88,10 +88,13 @@ impl Link {
         context: Option<&ToolContext>,
     ) -> Result<Value, ServiceError> {
         let original = params.clone();
-        for _ in 0..MAX_ROUNDS {
+        for answered in 0.. {
             let result = self.send(typed(method, params)?, limit, context).await?;
             if result["resultType"] != "input_required" {
                 return Ok(result);
+            }
+            if answered == MAX_ROUNDS {
+                break;
             }
             let mut responses = Map::new();
             for (key, request) in result["inputRequests"].as_object().into_iter().flatten() {
@@ -106,7 +109,7 @@ impl Link {
                 params["requestState"] = state.clone();
             }
         }
-        let problem = format!("It asked for input {MAX_ROUNDS} times, which is the limit");
+        let problem = format!("It asked for input more than {MAX_ROUNDS} times, which is the limit");
         Err(ServiceError::McpError(ErrorData::internal_error(problem, None)))
     }
 
@@ -118,7 +121,8 @@ impl Link {
         context: Option<&ToolContext>,
     ) -> Result<Value, ServiceError> {
         let mut tracked = context.map(|context| self.client.track(context));
-        let (mut deadline, latest) = (Instant::now() + limit, Instant::now() + LONGEST_CALL.max(limit));
+        let (start, longest) = (Instant::now(), LONGEST_CALL.max(limit));
+        let (mut deadline, latest) = (start + limit, start + longest);
         let handle = self.peer.send_request_with_option(request, PeerRequestOptions::no_options()).await?;
         tracked.iter().for_each(|tracked| *tracked.call.id.lock() = Some(handle.id.clone()));
         let (token, mut open) =
@@ -136,7 +140,7 @@ impl Link {
                     let asked = tracked.as_ref().and_then(|tracked| tracked.call.pause.extend(limit));
                     let Some(later) = asked.or_else(|| self.sign_in.extend(limit)) else {
                         open.2 = "request timeout";
-                        return Err(ServiceError::Timeout { timeout: limit });
+                        return Err(ServiceError::Timeout { timeout: if deadline < latest { limit } else { longest } });
                     };
                     deadline = later;
                 }
