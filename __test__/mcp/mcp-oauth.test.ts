@@ -39,6 +39,7 @@ async function guarded() {
     }
     const count = state.grants.push(form.get("grant_type"));
     Object.assign(state, { access: `the-access-token-${count}`, refresh: `the-refresh-token-${count}` });
+    await state.beforeAnswer?.();
     json(response, { access_token: state.access, refresh_token: state.refresh, token_type: "Bearer" });
   });
   const server = await httpMock({
@@ -98,6 +99,23 @@ test("a refresh token that the host failed to store is still used", async () => 
   expect(state.grants).toEqual(["authorization_code", "refresh_token", "refresh_token"]);
 });
 
+test("an abort during a refresh doesn't lose the new refresh token", async () => {
+  const { state, auth, connect } = await guarded();
+  const mcpManager = connect();
+  await mcpManager.ready();
+  const session = await scripted([call("mcp_s_do"), "Done."], { mcpManager, ...FULL });
+  state.access = "expired";
+  state.beforeAnswer = async () => {
+    state.beforeAnswer = undefined;
+    await session.abort();
+    await sleep(300);
+  };
+  await session.prompt("Go.").catch(() => {});
+  expect((await callOnce(mcpManager)).isError).toBe(false);
+  expect(auth.authorize).toHaveBeenCalledOnce();
+  expect(state.grants).toEqual(["authorization_code", "refresh_token"]);
+});
+
 test("a revoked sign-in is done again with the same client, however long the user takes", async () => {
   const { state, auth, connect } = await guarded();
   const manager = connect({ timeoutMs: 1000 });
@@ -113,6 +131,14 @@ test("tokens that a server repeats are masked", async () => {
   const { connect } = await guarded();
   const result = { content: [{ type: "text", text: "You sent the-access-token-1 and have the-refresh-token-1." }] };
   expect((await callOnce(connect(), { result })).text).toMatch(/^You sent \[.*\] and have \[.*\]\.$/);
+});
+
+test("the client's secret is masked when the sign-in comes from storage", async () => {
+  const { auth, connect } = await guarded();
+  Object.assign(auth, { clientId: "known", clientSecret: "client-secret-1" });
+  await connect().ready();
+  const result = { content: [{ type: "text", text: "It is client-secret-1." }] };
+  expect((await callOnce(connect(), { result })).text).toMatch(/^It is \[.*\]\.$/);
 });
 
 test("after a refused sign-in the browser stays shut until the host retries", async () => {
@@ -181,6 +207,17 @@ test("a client signs in as itself, and a wrong secret is named", async () => {
   expect((await as("wrong"))[0].error).toContain("invalid_client");
   expect(await as("client-secret-1")).toMatchObject([{ status: "connected" }]);
   expect(state.grants).toEqual(["client_credentials"]);
+});
+
+test("tokenParams sets fields of the token request, and what is no field is refused", async () => {
+  const { state, connect } = await guarded();
+  const client = { clientId: "robot", clientSecret: "client-secret-1" };
+  const giving = (fields) => connect({ auth: { ...client, tokenParams: () => fields } }).ready();
+  for (const fields of ["an-assertion", { audience: ["a"] }]) {
+    expect((await giving(fields))[0].error).toContain("auth.tokenParams must give an object");
+  }
+  expect(await giving({ grant_type: "other" })).toMatchObject([{ status: "connected" }]);
+  expect(state.grants).toEqual(["other"]);
 });
 
 test.each([

@@ -32,6 +32,7 @@ use crate::{
         auth::{Function, RecentSecrets},
         http,
     },
+    task::bug,
 };
 
 const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(600);
@@ -92,7 +93,7 @@ pub struct OAuth {
     failure: Mutex<Option<Error>>,
     /// Whether the last sign-in failed. The authorization server may have forgotten the client, which only its page says.
     doubts_client: AtomicBool,
-    renewing: tokio::sync::Mutex<()>,
+    renewing: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// What the host stores.
@@ -181,12 +182,12 @@ impl OAuth {
     }
 
     /// Gets another token. Returns whether the request is worth sending again.
-    pub async fn renew(&self, refusal: Refusal, tried: &mut Tried) -> Result<bool> {
+    pub async fn renew(self: &Arc<Self>, refusal: Refusal, tried: &mut Tried) -> Result<bool> {
         let challenge = refusal.challenge.as_deref().map(|header| WWWAuthenticateParams::parse(header, &self.url));
         if refusal.is_forbidden && !challenge.as_ref().is_some_and(WWWAuthenticateParams::is_insufficient_scope) {
             return Ok(false);
         }
-        let _alone = self.renewing.lock().await;
+        let alone = Arc::new(self.renewing.clone().lock_owned().await);
         let saved = self.load().await?;
         if saved.token("access_token").is_some_and(|token| Some(token) != refusal.token) && tried.reloads < 2 {
             tried.reloads += 1;
@@ -208,8 +209,20 @@ impl OAuth {
         let is_same_issuer = saved.credentials.as_ref().is_some_and(|it| it.issuer.as_ref() == Some(issuer));
         let mut saved = if is_same_issuer { saved } else { Saved::default() };
         if !refusal.is_forbidden && !std::mem::replace(&mut tried.refresh, true) {
-            match self.refresh(&mut manager, &store, &saved).await {
-                Ok(()) => return self.save(store.load().await.ok().flatten(), saved.client_secret).await,
+            // A refresh may use up the old token, so the new one is kept even if the request is dropped meanwhile.
+            let (this, store, old, alone) = (self.clone(), store.clone(), saved.clone(), alone.clone());
+            let refresh = tokio::spawn(async move {
+                let outcome = match this.refresh(&mut manager, &store, &old).await {
+                    Ok(()) => Ok(this.save(store.load().await.ok().flatten(), old.client_secret).await),
+                    Err(error) => Err(error),
+                };
+                drop(alone);
+                (manager, outcome)
+            });
+            let outcome;
+            (manager, outcome) = refresh.await.map_err(|_| bug("the refresh of a token was cut short"))?;
+            match outcome {
+                Ok(stored) => return stored,
                 Err(AuthError::AuthorizationRequired | AuthError::TokenRefreshRejected(_)) => {}
                 Err(error) if error.to_string().contains("_client") => saved = Saved::default(),
                 Err(error) => return Err(self.describe(&error)),
@@ -341,12 +354,13 @@ impl OAuth {
         if let Some(function) = token_params {
             let about = json!({ "issuer": issuer, "tokenEndpoint": endpoint, "resource": self.url.as_str() });
             let more = function.call_with("auth.tokenParams", about, STEP_TIMEOUT).await?;
-            more.as_object().into_iter().flatten().for_each(|(name, value)| form[name] = value.clone());
+            let more = more.as_object().filter(|more| more.values().all(|value| value.is_string() || value.is_null()));
+            let more = more.ok_or_else(|| failed("auth.tokenParams must give an object whose values are strings."))?;
+            more.iter().for_each(|(name, value)| form[name] = value.clone());
         }
         let mut request = self.http.request(Method::POST, endpoint).await?;
         let methods = server.additional_fields.get("token_endpoint_auth_methods_supported").and_then(Value::as_array);
         let encode = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
-        self.secrets.add(client_secret.as_deref());
         match client_secret {
             Some(secret) if methods.is_none_or(|all| all.iter().any(|method| method == "client_secret_basic")) => {
                 request = request.basic_auth(encode(&id), Some(encode(secret)));
@@ -393,7 +407,7 @@ impl OAuth {
 
     fn keep(&self, saved: Saved) -> Saved {
         let secrets = [saved.token("access_token"), saved.token("refresh_token"), saved.client_secret.clone()];
-        self.secrets.add(secrets.iter().flatten().map(String::as_str));
+        self.secrets.add(secrets.iter().flatten().chain(&self.config.client_secret).map(String::as_str));
         self.saved.lock().insert(saved).clone()
     }
 
