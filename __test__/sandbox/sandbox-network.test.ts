@@ -1,8 +1,10 @@
-import { readdirSync } from "node:fs";
-import { createAgentSession } from "loop-sdk";
+import { existsSync, readdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { createAgentSession, createBashTool } from "loop-sdk";
 import { scriptedModel } from "loop-sdk/testing";
 import { describe, expect, test } from "vitest";
 import { listen, upstreamProxy, website, withResolver } from "../support/network";
+import { call, results, scratch, scripted } from "../support/scratch";
 import { canUnshare, type Machine, machines, shellHost } from "../support/shell-host";
 
 /** `-p` makes curl tunnel, as it does for HTTPS. */
@@ -179,4 +181,35 @@ test.each([
 ])("sandbox.network %j is refused", async (network, message) => {
   const opening = createAgentSession({ ...scriptedModel([]), sandbox: { network: network as never } });
   await expect(opening).rejects.toThrow(message);
+});
+
+describe.runIf(canUnshare)("in a session with full access, the list of hosts still holds", () => {
+  const sandbox = { network: { allow: ["packages.test"] } };
+
+  test("for a restricted sub-agent", async () => {
+    const site = await website();
+    const command = `${get} --noproxy '' 127.0.0.1:${site.port}`;
+    const replies = [call("delegate", { agent: "reader", task: "Go" }), call("bash", { command }), "Failed", "Done"];
+    const agents = { reader: { description: "Reads.", permissionPreset: "read-only" } };
+    const session = await scripted(replies, { permissionPreset: "danger-full-access", sandbox, agents });
+    const asked = [];
+    session.registerApprovalHandler(({ operation }) => asked.push(operation.kind) && "rejected");
+    await session.prompt("Go");
+    expect([asked, site.requests.length]).toEqual([["network"], 0]);
+  });
+
+  test("for a restricted tool's process that began under a lower preset", async () => {
+    const [site, cwd] = [await website(), scratch()];
+    const command = `until [ -e go ]; do sleep 0.02; done; ${get} --noproxy '' 127.0.0.1:${site.port}; touch ended`;
+    const permissionPreset = "workspace-write";
+    const tools = [createBashTool(cwd, { permissionPreset }), "process"];
+    const replies = [call("bash", { command, background: true }), "Done"];
+    const session = await scripted(replies, { cwd, permissionPreset, sandbox, tools });
+    await session.prompt("Go");
+    expect(results(session)).toMatchObject([{ isError: false }]);
+    await session.setPermissionPreset("danger-full-access");
+    writeFileSync(join(cwd, "go"), "");
+    await expect.poll(() => existsSync(join(cwd, "ended"))).toBe(true);
+    expect(site.requests.length).toBe(0);
+  });
 });

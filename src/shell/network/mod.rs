@@ -36,6 +36,7 @@ pub use self::{
 use crate::{
     event::Operation,
     permission::{NetworkAccess, Permissions, Verdict},
+    preset::Preset,
     sandbox::{Connection, Loopback, Rules},
 };
 
@@ -122,7 +123,9 @@ impl Network {
         gateways.insert((Ipv4Addr::UNSPECIFIED, PROXY_PORT).into());
         let (loopback, connections) = Loopback::new(gateways.into_iter().collect());
         let loopback = Arc::new(loopback);
-        let dialer = Dialer { permissions: Arc::clone(&self.permissions), loopback: Arc::downgrade(&loopback) };
+        // Only confined programs come here. One may be a sub-agent's or a tool's, with a lower preset than the shell's.
+        let permissions = Arc::new(self.permissions.lowered_to(Preset::ReadOnly));
+        let dialer = Dialer { permissions, loopback: Arc::downgrade(&loopback) };
         tokio::spawn(serve(connections, Arc::clone(&self.gates), dialer));
         loopback
     }
@@ -225,7 +228,7 @@ mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
-    use crate::{env::Env, permission::Policy, preset::Preset};
+    use crate::{env::Env, permission::Policy};
 
     #[test]
     fn a_listed_port_is_direct_unless_a_rule_or_plan_mode_would_stop_it() {
