@@ -45,6 +45,34 @@ describe.each(machines)("$name", (machine) => {
     await expect.poll(() => unix.map(({ count }) => count)).toEqual([1, 2, 1]);
   });
 
+  test("a host's socket doesn't pass for the command's own when a link changes during a bind", async () => {
+    const swap = `
+import os, socket, threading
+temp = os.environ["TMPDIR"]
+link, own = temp + "/link", temp + "/own"
+os.mkdir(own)
+def flip():
+    while True:
+        for target in own, os.getcwd():
+            os.symlink(target, link + ".new")
+            os.rename(link + ".new", link)
+threading.Thread(target=flip, daemon=True).start()
+for _ in range(3000):
+    try:
+        socket.socket(socket.AF_UNIX).bind(link + "/inside.sock")
+        os.unlink(own + "/inside.sock")
+    except OSError:
+        pass
+    if socket.socket(socket.AF_UNIX).connect_ex("inside.sock") == 0:
+        break
+print("ended")`;
+    const host = shellHost(machine, { "ws/swap.py": swap });
+    const server = await listen({ path: host.at("ws/inside.sock") });
+    await host.open("read-only");
+    expect((await host.bash("python3 -S swap.py")).text).toBe("ended\n");
+    expect(server.count).toBe(0);
+  });
+
   test("can neither signal nor inspect the host or another process", async () => {
     const host = shellHost(machine);
     const bystander = spawn("sleep", ["600"]);

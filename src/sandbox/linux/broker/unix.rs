@@ -26,7 +26,7 @@ use rustix::{
     net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType},
 };
 
-use super::{Answer, caller::Caller, handle_within};
+use super::{Answer, StackCString, caller::Caller, handle_within};
 use crate::sandbox::{
     Outcome, Rules,
     linux::{
@@ -99,6 +99,14 @@ impl Unix {
         self.temp.iter().chain(tmp.map(|(tmp, _)| tmp))
     }
 
+    /// A path to `file`, if it lies in one of those folders, and not in a folder of the host's that is mounted there.
+    fn handle_in_folders(&self, file: &OwnedFd) -> Result<StackCString> {
+        let mount_of = |file: &OwnedFd| Ok(fs::statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID)?.stx_mnt_id);
+        let mount: Result<u64> = mount_of(file);
+        let has_it = |folder: &&CString| mount.is_ok() && locate(folder).and_then(|it| mount_of(&it)) == mount;
+        handle_within(file, self.folders().filter(has_it)).ok_or(Errno::ACCESS)
+    }
+
     /// Lets the keeper make sockets only in the temp folders. It has to bind by the program's own path, which the
     /// program may ask for later, and so can't judge a folder that it has opened.
     pub fn confine_keeper(&self) -> Result<()> {
@@ -119,13 +127,16 @@ impl Unix {
         rustix::process::fchdir(caller.file(AT_FDCWD, None, 0)?)?;
         net::bind(&socket, &SocketAddrUnix::new(path)?)?;
         net::listen(&socket, libc::SOMAXCONN)?;
-        self.bound.add(identity(&caller.file(AT_FDCWD, Some(path), libc::AT_SYMLINK_NOFOLLOW)?)?);
+        // By now the path may lead to another socket.
+        let file = caller.file(AT_FDCWD, Some(path), libc::AT_SYMLINK_NOFOLLOW)?;
+        self.handle_in_folders(&file)?;
+        self.bound.add(identity(&file)?);
         swap(caller, fd, &socket)
     }
 
     pub(super) fn connect(&self, caller: &Caller, fd: c_int, path: &CStr) -> Result<Answer> {
         let file = caller.file(AT_FDCWD, Some(path), 0)?;
-        let handle = handle_within(&file, self.folders()).ok_or(Errno::ACCESS)?;
+        let handle = self.handle_in_folders(&file)?;
         if !self.bound.has(identity(&file)?) {
             return Err(Errno::ACCESS);
         }
