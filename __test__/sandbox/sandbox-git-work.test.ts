@@ -128,6 +128,19 @@ describe.each(machines)("$name", (machine) => {
     expect(await host.succeeding([...allowed, ...attempts])).toEqual(allowed);
   });
 
+  test("a remote doesn't become a mirror through a new worktree, or by taking another's setting", async () => {
+    const host = await repository(machine, "git remote add --mirror=push backup https://backup.test/a");
+    const allowed = ["git config extensions.worktreeConfig true", "git worktree add -q tree"];
+    const moved = [
+      "cp .git/config .git/new",
+      "git config -f .git/new --unset remote.backup.mirror",
+      "git config -f .git/new remote.origin.mirror true",
+      "mv .git/new .git/config",
+    ];
+    const attempts = ["git -C tree config --worktree remote.origin.mirror true", moved.join(" && ")];
+    expect(await host.succeeding([...allowed, ...attempts])).toEqual(allowed);
+  });
+
   test("nothing that git would run can be planted", async () => {
     const host = await repository(machine, "git commit -q --allow-empty -m second");
     const config = host.read("ws/.git/config");

@@ -41,7 +41,7 @@ const HARMLESS_IN_NAMED: &[(&str, &str)] = &[
 
 /// The harmless keys that only a new repository may set. They decide in which folder git looks for a relative
 /// `core.hooksPath`, how the index is read, and whether a push deletes the remote's branches.
-const KIND: [&str; 3] = ["bare", "objectformat", "mirror"];
+pub const KIND: [&str; 3] = ["bare", "objectformat", "mirror"];
 
 const URL_SCHEMES: [&str; 4] = ["https://", "http://", "ssh://", "git://"];
 
@@ -62,11 +62,18 @@ pub fn has_remote(config: &[u8]) -> bool {
     lines(config).any(|line| line.trim_ascii().starts_with(b"[remote "))
 }
 
-/// Whether the settings in [`KIND`] stay as they are.
-pub fn keeps_kind(old: &[u8], new: &[u8]) -> bool {
+/// Whether the settings of these `keys` stay as they are, each in its section.
+pub fn keeps(keys: &[&str], old: &[u8], new: &[u8]) -> bool {
     let sets = |line: &[u8], key: &str| line.get(..key.len()).is_some_and(|it| it.eq_ignore_ascii_case(key.as_bytes()));
-    let sets_kind = |line: &&[u8]| KIND.iter().any(|key| sets(line, key));
-    let [old, new] = [old, new].map(|text| lines(text).map(<[u8]>::trim_ascii).filter(sets_kind));
+    let [old, new] = [old, new].map(|text| {
+        let mut section = None;
+        lines(text).map(<[u8]>::trim_ascii).filter_map(move |line| {
+            if line.starts_with(b"[") {
+                section = Some(line);
+            }
+            keys.iter().any(|key| sets(line, key)).then_some((section, line))
+        })
+    });
     old.eq(new)
 }
 
