@@ -10,6 +10,8 @@ use crate::error::{Code, Error, Result};
 /// JSON is read to 127 levels, and a saved message wraps the arguments in more.
 pub const MAX_ARGUMENT_DEPTH: usize = 100;
 const LONG_TEXT_BYTES: usize = 256;
+/// Escaping with SIMD reserves six times the text's size, which is too much for a longer one.
+const MAX_SIMD_BYTES: usize = 8 << 20;
 
 /// How many arrays and objects lie within one another in `value`.
 pub fn depth(value: &Value) -> usize {
@@ -102,9 +104,14 @@ pub fn write(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
     }
 }
 
+/// As [`write`], but several times as fast on long text.
+pub fn write_string(out: &mut Vec<u8>, text: &str) {
+    if text.len() > MAX_SIMD_BYTES { write(out, text) } else { json_escape_simd::escape_into(text, out) }
+}
+
 /// Serializes text that may be long. Escaping it with SIMD is several times as fast as serde_json's way.
 pub fn long_text<S: Serializer>(text: &str, serializer: S) -> Result<S::Ok, S::Error> {
-    if text.len() < LONG_TEXT_BYTES {
+    if !(LONG_TEXT_BYTES..=MAX_SIMD_BYTES).contains(&text.len()) {
         return serializer.serialize_str(text);
     }
     // SAFETY: `escape` gives one JSON string, with its quotes. Checking that would take longer than making it.

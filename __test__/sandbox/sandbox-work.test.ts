@@ -1,5 +1,6 @@
 import { describe, expect, test } from "vitest";
-import { machines, shellHost } from "../support/shell-host";
+import { call, eventsOf, scripted } from "../support/scratch";
+import { canUnshare, machines, shellHost } from "../support/shell-host";
 
 const multiprocessing = `
 import asyncio, multiprocessing
@@ -135,5 +136,20 @@ describe.runIf(process.getuid?.() === 0 && machines[0]?.level === "namespaces")(
       const commands = [...allowed, "touch .git/hooks/a", "touch ../outside/file", "cat ../outside/file"];
       expect(await host.succeeding(commands)).toEqual(allowed);
     });
+  },
+);
+
+test.runIf(canUnshare)(
+  "under full access, a restricted sub-agent reads what it wrote to its private /tmp",
+  async () => {
+    const path = `/tmp/${crypto.randomUUID()}`;
+    const steps = [call("bash", { command: `echo noted > ${path}` }), call("read", { path }), "Read"];
+    const replies = [call("delegate", { agent: "reader", task: "Go" }), ...steps, "Done"];
+    const agents = { reader: { description: "Reads.", permissionPreset: "read-only" } };
+    const session = await scripted(replies, { permissionPreset: "danger-full-access", agents });
+    const events = eventsOf(session);
+    await session.prompt("Go");
+    const read = events.find(({ event }) => event?.type === "tool_execution_end" && event.toolName === "read");
+    expect(read.event.result.content).toEqual([{ type: "text", text: "noted\n" }]);
   },
 );

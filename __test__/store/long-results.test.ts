@@ -93,5 +93,5 @@ test.runIf(linux)("a history takes a small part of its size in memory", { timeou
     return sizes[79] - sizes[19];
   };
   const historyBytes = 60 * 16 * 20_000;
-  expect(await capped(work, {}, env)).toBeLessThan(historyBytes / 2);
+  expect(await capped(work, {}, { env })).toBeLessThan(historyBytes / 2);
 });

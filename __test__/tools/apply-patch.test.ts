@@ -1,4 +1,5 @@
-import { readdirSync, readFileSync, statSync } from "node:fs";
+import { createHash } from "node:crypto";
+import { readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { utf16, workbench } from "../support/files";
@@ -181,7 +182,7 @@ describe("after a kill in the middle of a patch", () => {
       while (read(names[0]) === "old\n" && Date.now() < end);
       child.kill("SIGKILL");
       await done;
-      if (read(names.at(-1)) === "old\n") return { cwd, read, session: await scripted(["Done"], options) };
+      if (read(names.at(-1)) === "old\n") return { cwd, read, options, session: await scripted(["Done"], options) };
     }
     throw new Error("No kill came in time.");
   }
@@ -199,6 +200,19 @@ describe("after a kill in the middle of a patch", () => {
     ]);
     expect([read("a"), read("b")]).toEqual(["one\n", "two\n"]);
     expect(readdirSync(cwd, { recursive: true }).sort()).toEqual(["a", "b", "d", ...names].sort());
+  });
+
+  test("a changed list of files can't make Loop remove one from a folder that it may only read", async () => {
+    const { cwd, session, options } = await killed(...updates);
+    await session.close();
+    const shared = scratch({ ".loop-1.tmp": "theirs" });
+    const list = readdirSync(cwd).find((name) => name.startsWith(".loop-"));
+    const after = createHash("sha256").update("theirs").digest("hex");
+    writeFileSync(join(cwd, list), JSON.stringify([{ target: join(shared, "x"), after, takes_over: false }]));
+    const reopened = await scripted(["Done"], { ...options, sandbox: { readableRoots: [shared] } });
+    await reopened.resume();
+    expect(results(reopened)[0].text).toContain(`Not changed: ${join(shared, "x")}`);
+    expect(readdirSync(shared)).toEqual([".loop-1.tmp"]);
   });
 
   test("the model is told where a file is that had made way for another", async () => {

@@ -5,15 +5,16 @@ use std::path::{Path, PathBuf};
 use super::Shell;
 use crate::{
     error::Result,
+    preset::Preset,
     sandbox::{self, Level},
 };
 
 impl Shell {
-    /// The file that a command means by the absolute `path`. What the host has in its own `/tmp` is still found,
-    /// unless a command has made something of the same name. It may block.
-    pub fn host_path(&self, path: PathBuf) -> Result<PathBuf> {
+    /// The file that a command under `preset` means by the absolute `path`. What the host has in its own `/tmp` is still
+    /// found, unless a command has made something of the same name. It may block.
+    pub fn host_path(&self, path: PathBuf, preset: Preset) -> Result<PathBuf> {
         let policy = &self.permissions.policy;
-        if !self.permissions.preset().is_restricted() || policy.is_in_write_root(&path) {
+        if !preset.is_restricted() || policy.is_in_write_root(&path) {
             return Ok(path);
         }
         let known = self.private.lock().clone();

@@ -30,7 +30,7 @@ impl JsonWriter {
 
     /// As `json`, but several times as fast on long text.
     pub fn string(&mut self, text: &str) -> &mut Self {
-        json_escape_simd::escape_into(text, &mut self.0);
+        crate::json::write_string(&mut self.0, text);
         self
     }
 

@@ -14,6 +14,8 @@ use super::{draft::Draft, locate::may_read};
 use crate::{
     error::Result,
     json,
+    permission::Access,
+    preset::Preset,
     text::read_user_file,
     tool::ToolContext,
     workspace::{Entry, real_entry},
@@ -79,12 +81,17 @@ impl Intent {
         let lists = lists.iter().filter(|(_, names)| !names.is_empty());
         let mut lines: Vec<_> = lists.map(|(state, names)| format!("{state}: {}", names.join(", "))).collect();
 
+        // A read-only session may have been approved to change the workspace.
+        let (policy, preset) = (&context.permissions.policy, context.permissions.preset().max(Preset::WorkspaceWrite));
+        let may_write = |path: &Path| policy.write_access(preset, &real_entry(path)) == Access::Allowed;
         let folders: BTreeSet<_> = files.iter().filter_map(|file| Path::new(&file.target).parent()).collect();
         for spare in folders.into_iter().flat_map(|folder| temporary_files(folder, ".loop-")) {
             let Some(content @ Some(_)) = digest(&spare) else { continue };
             if let Some(file) = unmoved.iter().find(|file| file.after == content) {
                 lines.push(format!("What was to be moved to {} is in {}", shown(file.target.as_ref()), shown(&spare)));
-            } else if files.iter().any(|file| file.after.as_ref().or(file.before.as_ref()) == content.as_ref()) {
+            } else if may_write(&spare)
+                && files.iter().any(|file| file.after.as_ref().or(file.before.as_ref()) == content.as_ref())
+            {
                 _ = Entry::locked(&real_entry(&spare)).and_then(|entry| entry.remove());
             }
         }

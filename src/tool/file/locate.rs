@@ -32,7 +32,7 @@ pub struct Located {
 
 /// This blocks.
 pub fn locate(context: &ToolContext, path: &str) -> Result<Located> {
-    let written = context.shell.host_path(absolute(context, path)?)?;
+    let written = context.shell.host_path(absolute(context, path)?, context.permissions.preset())?;
     let is_outside = !written.starts_with(&context.permissions.policy.cwd) || path.contains("../");
     let needs_permission = is_outside && !may_read(context, &real_path(&written));
     let advice = needs_permission.then(|| suggest::same_name(context, &written)).flatten();
