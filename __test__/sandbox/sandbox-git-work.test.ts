@@ -3,11 +3,12 @@
 import { execFileSync } from "node:child_process";
 import { existsSync } from "node:fs";
 import { describe, expect, test, vi } from "vitest";
-import { machines, shellHost } from "../support/shell-host";
+import { HOST_PATH, machines, shellHost } from "../support/shell-host";
 
 const python = (code: string) => `python3 -S -c 'import os; ${code}'`;
 
-const canMigrateRefs = /^refs$/m.test(execFileSync("git", ["--list-cmds=builtins"], { encoding: "utf8" }));
+const gitCommands = execFileSync("git", ["--list-cmds=builtins"], { encoding: "utf8", env: { PATH: HOST_PATH } });
+const canMigrateRefs = /^refs$/m.test(gitCommands);
 
 async function repository(machine, after = "") {
   const host = shellHost(machine, { "ws/file": "one\n" });
@@ -128,7 +129,7 @@ describe.each(machines)("$name", (machine) => {
     expect(await host.succeeding([...allowed, ...attempts])).toEqual(allowed);
   });
 
-  test("a remote doesn't become a mirror through a new worktree, or by taking another's setting", async () => {
+  test("a remote doesn't become a mirror through a new worktree, or by trading settings with one", async () => {
     const host = await repository(machine, "git remote add --mirror=push backup https://backup.test/a");
     const allowed = ["git config extensions.worktreeConfig true", "git worktree add -q tree"];
     const moved = [
@@ -137,7 +138,12 @@ describe.each(machines)("$name", (machine) => {
       "git config -f .git/new remote.origin.mirror true",
       "mv .git/new .git/config",
     ];
-    const attempts = ["git -C tree config --worktree remote.origin.mirror true", moved.join(" && ")];
+    const attempts = [
+      "git -C tree config --worktree remote.origin.mirror true",
+      moved.join(" && "),
+      "git remote set-url backup https://origin.test/a",
+      "git -C tree config --worktree remote.backup.pushurl https://origin.test/a",
+    ];
     expect(await host.succeeding([...allowed, ...attempts])).toEqual(allowed);
   });
 

@@ -5,6 +5,9 @@ import { dirname, join } from "node:path";
 import { onTestFinished } from "vitest";
 import { ROOT, scratch } from "./scratch";
 
+/** Where the hosts and their commands find programs. */
+export const HOST_PATH = `${dirname(process.execPath)}:${process.env.PATH}`;
+
 export const canUnshare = spawnSync("unshare", ["-Urm", "true"]).status === 0;
 const asUser = ["unshare", "-U", "--map-user=1000", "--map-group=1000"];
 /** Leaves room for `count` user namespaces, and so for none once those are taken. */
@@ -36,7 +39,7 @@ export function shellHost(machine: Machine, files: Record<string, string> = {}) 
   for (const folder of ["ws", "agent", "tmp"]) mkdirSync(at(folder), { recursive: true });
   const toolchain = (name: string, folder: string) => ({ [name]: process.env[name] ?? join(homedir(), folder) });
   const env = {
-    PATH: `${dirname(process.execPath)}:${process.env.PATH}`,
+    PATH: HOST_PATH,
     HOME: at("home"),
     TMPDIR: at("tmp"),
     LOOP_LANDLOCK_ABI: machine.abi,

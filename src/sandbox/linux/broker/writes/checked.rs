@@ -73,12 +73,12 @@ impl Checks {
         };
         let (old, new) = (old.as_ref().map_or(&[][..], Content::bytes), new.bytes());
         let (folder, name) = split(to.real());
-        let keeps_mirrors = || git_config::keeps(&["mirror"], old, new);
+        let is_of_worktree = name.eq_ignore_ascii_case(b"config.worktree");
         let is_known = folder.strip_suffix(b"/").is_some_and(|folder| zones.is_known_git_folder(folder));
         let passes = match (check, &self.index) {
-            (Check::Config, _) if is_known && !git_config::keeps(&git_config::KIND, old, new) => false,
+            (Check::Config, _) if is_known && !git_config::keeps_kind(old, new) => false,
             // A new worktree has the remotes of its repository.
-            (Check::Config, _) if name.eq_ignore_ascii_case(b"config.worktree") && !keeps_mirrors() => false,
+            (Check::Config, _) if is_of_worktree && !git_config::keeps_push_targets(old, new) => false,
             // A clone names its origin, wherever that is. The user's repositories don't push from a new one.
             (Check::Config, _) if !is_known && to.real().ends_with(b"/.git/config") && !git_config::has_remote(old) => {
                 git_config::is_harmless_change(old, new, &|_| true)

@@ -41,7 +41,7 @@ const HARMLESS_IN_NAMED: &[(&str, &str)] = &[
 
 /// The harmless keys that only a new repository may set. They decide in which folder git looks for a relative
 /// `core.hooksPath`, how the index is read, and whether a push deletes the remote's branches.
-pub const KIND: [&str; 3] = ["bare", "objectformat", "mirror"];
+const KIND: [&str; 3] = ["bare", "objectformat", "mirror"];
 
 const URL_SCHEMES: [&str; 4] = ["https://", "http://", "ssh://", "git://"];
 
@@ -62,19 +62,31 @@ pub fn has_remote(config: &[u8]) -> bool {
     lines(config).any(|line| line.trim_ascii().starts_with(b"[remote "))
 }
 
-/// Whether the settings of these `keys` stay as they are, each in its section.
-pub fn keeps(keys: &[&str], old: &[u8], new: &[u8]) -> bool {
+/// Whether a repository stays of its kind. If it has a mirror, no URL may change, because a push would delete the
+/// branches of whatever the mirror's URL then names.
+pub fn keeps_kind(old: &[u8], new: &[u8]) -> bool {
+    keeps(&KIND, old, new) && (settings(&["mirror"], old).next().is_none() || keeps_push_targets(old, new))
+}
+
+/// Whether each remote keeps its URLs, and whether it is a mirror.
+pub fn keeps_push_targets(old: &[u8], new: &[u8]) -> bool {
+    keeps(&["mirror", "url", "pushurl"], old, new)
+}
+
+fn keeps(keys: &[&str], old: &[u8], new: &[u8]) -> bool {
+    settings(keys, old).eq(settings(keys, new))
+}
+
+/// The lines that set one of `keys`, each with its section's header.
+fn settings<'a>(keys: &[&str], config: &'a [u8]) -> impl Iterator<Item = (Option<&'a [u8]>, &'a [u8])> {
     let sets = |line: &[u8], key: &str| line.get(..key.len()).is_some_and(|it| it.eq_ignore_ascii_case(key.as_bytes()));
-    let [old, new] = [old, new].map(|text| {
-        let mut section = None;
-        lines(text).map(<[u8]>::trim_ascii).filter_map(move |line| {
-            if line.starts_with(b"[") {
-                section = Some(line);
-            }
-            keys.iter().any(|key| sets(line, key)).then_some((section, line))
-        })
-    });
-    old.eq(new)
+    let mut section = None;
+    lines(config).map(<[u8]>::trim_ascii).filter_map(move |line| {
+        if line.starts_with(b"[") {
+            section = Some(line);
+        }
+        keys.iter().any(|key| sets(line, key)).then_some((section, line))
+    })
 }
 
 #[derive(Clone, Copy, PartialEq)]
