@@ -116,6 +116,21 @@ test("an abort during a refresh doesn't lose the new refresh token", async () =>
   expect(state.grants).toEqual(["authorization_code", "refresh_token"]);
 });
 
+test("close() waits until a refresh has stored its token", async () => {
+  const { state, connect } = await guarded();
+  const mcpManager = connect();
+  await mcpManager.ready();
+  const session = await scripted([call("mcp_s_do"), "Done."], { mcpManager, ...FULL });
+  state.access = "expired";
+  await new Promise((begun) => {
+    state.beforeAnswer = () => begun() ?? sleep(300);
+    session.prompt("Go.").catch(() => {});
+  });
+  await session.abort();
+  await mcpManager.close();
+  expect(state.stored).toContain("the-refresh-token-2");
+});
+
 test("a revoked sign-in is done again with the same client, however long the user takes", async () => {
   const { state, auth, connect } = await guarded();
   const manager = connect({ timeoutMs: 1000 });

@@ -20,6 +20,7 @@ use rmcp::transport::auth::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio_util::task::TaskTracker;
 use ts_rs::TS;
 use url::{Url, form_urlencoded};
 
@@ -94,6 +95,7 @@ pub struct OAuth {
     /// Whether the last sign-in failed. The authorization server may have forgotten the client, which only its page says.
     doubts_client: AtomicBool,
     renewing: Arc<tokio::sync::Mutex<()>>,
+    refreshes: TaskTracker,
 }
 
 /// What the host stores.
@@ -154,8 +156,14 @@ impl Saved {
 impl OAuth {
     pub fn new(config: AuthConfig, url: Url, env: Env) -> Self {
         let (http, secrets) = (Arc::new(Http { env, is_local: http::is_loopback(&url) }), RecentSecrets::default());
-        let (saved, is_unstored, failure, doubts_client, renewing, pause) = Default::default();
-        Self { config, url, http, pause, secrets, saved, is_unstored, failure, doubts_client, renewing }
+        let (saved, is_unstored, failure, doubts_client, renewing, refreshes, pause) = Default::default();
+        Self { config, url, http, pause, secrets, saved, is_unstored, failure, doubts_client, renewing, refreshes }
+    }
+
+    /// Waits for a refresh that is under way, so that its token is stored before the process exits.
+    pub async fn close(&self) {
+        self.refreshes.close();
+        self.refreshes.wait().await;
     }
 
     /// The access token, if there is one.
@@ -211,7 +219,7 @@ impl OAuth {
         if !refusal.is_forbidden && !std::mem::replace(&mut tried.refresh, true) {
             // A refresh may use up the old token, so the new one is kept even if the request is dropped meanwhile.
             let (this, store, old, alone) = (self.clone(), store.clone(), saved.clone(), alone.clone());
-            let refresh = tokio::spawn(async move {
+            let refresh = self.refreshes.spawn(async move {
                 let outcome = match this.refresh(&mut manager, &store, &old).await {
                     Ok(()) => Ok(this.save(store.load().await.ok().flatten(), old.client_secret).await),
                     Err(error) => Err(error),

@@ -234,6 +234,9 @@ impl Server {
             }
         }
         self.state.send_modify(|state| (state.phase, state.tools) = (Phase::Closed, Offer::default()));
+        if let Some(oauth) = self.config.route.oauth() {
+            oauth.close().await;
+        }
     }
 
     /// Connects, and lists the tools whenever asked. It returns only when the connection fails.
