@@ -2,6 +2,7 @@
 
 import { existsSync, readdirSync, readFileSync, truncateSync } from "node:fs";
 import { join } from "node:path";
+import { scriptedModel } from "loop-sdk/testing";
 import { expect, test, vi } from "vitest";
 import { bodyOf, gate, running } from "../support/assistant";
 import { mapStore } from "../support/map-store";
@@ -25,7 +26,7 @@ function host(place, messages, replies = [], options = {}) {
     const hang = () => new Promise(() => console.log("hanging"));
     const reply = ({ systemPrompt }) => (!systemPrompt.includes("a sub-agent,") && replies.shift()) || hang();
     const execute = () => appendFileSync(place.workspace + "/paid", "x") ?? hang();
-    const tools = ["spawn", { name: "pay", description: "Pays.", parameters: { type: "object" }, execute }];
+    const tools = ["spawn", "message", { name: "pay", description: "Pays.", parameters: { type: "object" }, execute }];
     const bus = new MessageBus();
     new AgentLoop({ bus, tools, ...place, ...options, ...scriptedModel(Array(9).fill(reply)) }).run();
     for (const [messageId, content] of messages.entries()) {
@@ -80,6 +81,35 @@ test("a chat hears that the kill ended its sub-agent", async () => {
   expect((await running(place).hear()).content).toMatch(/"chore" failed.*ended by a restart/s);
 });
 
+test("that report goes on first if a second kill ends it", async () => {
+  const place = newPlace();
+  const first = host(place, ["x"], [{ toolCalls: [{ name: "spawn", arguments: { task: "chore" } }] }, "Started."]);
+  await first.prints("Started.");
+  await first.kill();
+  const second = host(place, ["later"]);
+  await second.prints("hanging");
+  await vi.waitFor(() => expect(savedJobs(place)).toHaveLength(2));
+  await second.kill();
+  const { hear } = running(place);
+  expect([(await hear()).content, (await hear()).content]).toEqual([expect.stringContaining("chore"), "echo later"]);
+});
+
+test.each(["It is done.", ""])("after the message tool sent the answer, the reply %j is not sent", async (reply) => {
+  const place = newPlace();
+  await killedAtWork(place, ["x"], [{ toolCalls: [{ name: "message", arguments: { content: "It is done." } }] }]);
+  const { say, hear, errors } = running({ ...place, ...scriptedModel([reply, "Next."]) });
+  expect([(await say("new").then(hear)).content, errors]).toEqual(["Next.", []]);
+});
+
+test("a loop with another preset leaves the messages alone", async () => {
+  const place = newPlace();
+  await killedAtWork(place, ["begun"]);
+  const { loop, requests } = running({ ...place, permissionPreset: "danger-full-access" });
+  await loop.stop();
+  expect(requests).toEqual([]);
+  expect((await running(place).hear()).content).toBe("echo begun");
+});
+
 test("the messages of a process that is alive are left to it", async () => {
   const place = newPlace();
   const first = host(place, ["begun"]);
@@ -106,14 +136,27 @@ test("a recovered message waits for the lease of its session, also across a stop
   expect((await hear()).content).toBe("echo begun");
 });
 
-test("a message that every start dies of is given up, with an apology", async () => {
-  const place = newPlace();
-  for (const messages of [["fatal"], [], [], []]) await killedAtWork(place, messages);
-  const { hear, requests, errors } = running(place);
-  expect(await hear()).toMatchObject({ replyTo: "0", content: expect.stringMatching(/^Sorry/) });
-  await vi.waitFor(() => expect(errors[0][0].message).toContain("given up"));
-  expect(requests).toEqual([]);
-}, 60_000);
+test("a new message waits for the lease too", async () => {
+  const store = mapStore();
+  let refusals = 1;
+  const acquire = async (...args) => (refusals-- > 0 ? undefined : store.acquire(...args));
+  const { say, hear, errors } = running({ storage: { ...store, acquire } });
+  expect([(await say("new").then(hear)).content, errors]).toEqual(["echo new", []]);
+});
+
+test.each(["fatal", "/new"])(
+  "the message %s, if every start dies of it, is given up with an apology",
+  { timeout: 60_000 },
+  async (fatal) => {
+    const place = newPlace();
+    await killedAtWork(place, ["first", fatal], ["Done."]);
+    for (let start = 0; start < 3; start++) await killedAtWork(place, []);
+    const { hear, requests, errors } = running(place);
+    expect(await hear()).toMatchObject({ replyTo: "1", content: expect.stringMatching(/^Sorry/) });
+    await vi.waitFor(() => expect(errors[0][0].message).toContain("given up"));
+    expect(requests).toEqual([]);
+  },
+);
 
 test("a sender who is no longer allowed is not answered", async () => {
   const place = newPlace();

@@ -111,9 +111,11 @@ impl Config {
         };
         let scope = options.memory_scope.unwrap_or(MemoryScope::Chat);
         let memories = Memories::new(&cwd, &agent_dir, scope);
-        let pending = PendingJobs::new(agent_dir.join("pending").join(name_for(cwd.as_os_str().as_encoded_bytes())));
         let base_prompt = options.system_prompt.as_deref().unwrap_or(BASE_PROMPT);
         let preset = options.permission_preset.unwrap_or(settings.default_permission_preset);
+        // A message is never finished with other rights than those of the loop that took it.
+        let pending = agent_dir.join("pending").join(name_for(cwd.as_os_str().as_encoded_bytes()));
+        let pending = PendingJobs::new(pending.join(preset.to_string()));
         let is_bash = |tool: &ToolChoice| matches!(tool, ToolChoice::Named(name) if name == "bash");
         if preset == Preset::WorkspaceWrite && tools.as_ref().is_none_or(|tools| tools.iter().any(is_bash)) {
             cron.iter().try_for_each(|cron| check_job_file(&cron.file.0, &cwd, &agent_dir))?;

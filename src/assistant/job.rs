@@ -72,6 +72,11 @@ impl Job {
         Self { is_recovered: true, file: Some(file), ..self }
     }
 
+    /// Keeps its file from being removed when it is answered, so that the next start takes it up.
+    pub fn leave_for_next_start(&mut self) {
+        self.file = None;
+    }
+
     pub fn command(&self) -> Option<Command> {
         Command::parse(&self.content)
     }

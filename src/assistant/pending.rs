@@ -20,7 +20,7 @@ use crate::{
 };
 
 pub struct PendingJobs {
-    /// Holds the folders of all assistants of one workspace.
+    /// Holds the folders of all assistants of one workspace and preset.
     root: PathBuf,
     /// This assistant's folder and its lock, between `open` and `close`.
     own: Mutex<Option<(PathBuf, Lock)>>,
@@ -35,13 +35,16 @@ impl PendingJobs {
     pub fn open(&self, report: impl Fn(Error)) -> Vec<Job> {
         let files = self.take_over().map_err(|error| report(Error::io("use", &self.root, &error))).unwrap_or_default();
         let read = |file: PathBuf| {
-            let text = fs::read_to_string(&file).map_err(|error| Error::io("read", &file, &error));
-            let job = text.and_then(|text| json::parse_file::<Job>(&file, &text));
+            let bytes = fs::read(&file).map_err(|error| Error::io("read", &file, &error))?;
+            let job = json::parse_file::<Job>(&file, &String::from_utf8_lossy(&bytes));
             // A kill may have cut the file short, and then no later start could read it either.
-            let job = job.inspect_err(|_| _ = fs::rename(&file, file.with_extension("damaged")));
-            job.map(|job| job.recovered_from(file)).map_err(&report).ok()
+            let job = job.inspect_err(|_| _ = fs::remove_file(&file))?;
+            Ok(job.recovered_from(file))
         };
-        files.into_iter().filter_map(read).collect()
+        let mut jobs: Vec<_> = files.into_iter().filter_map(|file| read(file).map_err(&report).ok()).collect();
+        // A job that the last start had begun goes on before any other of its chat.
+        jobs.sort_by_key(|job| job.restarts == 0);
+        jobs
     }
 
     /// Makes this assistant's folder, moves the abandoned jobs into it, and returns their files.

@@ -18,7 +18,8 @@ use super::{
 use crate::{
     error::{Error, Result},
     event::{Silent, ToolOutput},
-    message::ToolSpec,
+    found_tools::as_result,
+    message::{Message, ToolSpec},
     session::{AgentDefinition, Session, Subagent},
     task::{blocking, cancellable},
     tool::{Arguments, Changes, CheckedTool, Effects, Plan, Tool, ToolContext, limit, spec, typed},
@@ -81,9 +82,27 @@ impl Tool for MessageTool {
             if let Some(turn) = chat.turn.lock().as_mut().filter(|_| is_here) {
                 turn.sent.push(content);
             }
-            Ok(ToolOutput::text(format!("Sent to {channel}:{chat_id}.")))
+            Ok(ToolOutput::text(receipt(&channel, &chat_id)))
         }))
     }
+}
+
+fn receipt(channel: &str, chat_id: &str) -> String {
+    format!("Sent to {channel}:{chat_id}.")
+}
+
+/// The texts that the `message` tool sent to `address` in the course of `messages`.
+pub fn sent_to(address: &Address, messages: &[Arc<Message>]) -> Vec<String> {
+    let receipt = receipt(&address.channel, &address.chat_id);
+    let mut last_reply = None;
+    let sent = messages.iter().filter_map(|message| {
+        last_reply = message.as_assistant().or(last_reply);
+        let result = as_result(message).filter(|result| result.tool_name == "message")?;
+        let call = last_reply?.tool_calls().find(|call| call.id == result.tool_call_id)?;
+        let content = call.arguments.get("content")?.as_str()?;
+        (message.text().lines().next() == Some(&receipt)).then(|| content.to_owned())
+    });
+    sent.collect()
 }
 
 /// The host reads the file with its own rights, so it must be one that the chat could read itself.

@@ -16,21 +16,21 @@ use super::{
     media,
     memory::LoadedMemory,
     scheduler::{Shutdown, Task},
-    tools::{MessageTool, SpawnTool},
+    tools::{MessageTool, SpawnTool, sent_to},
     turn::Turn,
 };
 use crate::{
     error::{Code, Error, Result},
     event::Compaction,
     session::{Input, RunOptions, Session, SessionOptions, Setup, Storage, ToolChoice},
-    store::{self, Record, TitleSource, title_of},
+    store::{self, History, Record, TitleSource, title_of},
     task::{blocking, bug, cancellable, guarded},
     tool::CheckedTool,
 };
 
 /// How long an idle chat may stay open.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
-/// How often a recovered job tries to open a session whose lease a killed process still holds.
+/// How often a job tries to open a session whose lease a killed process still holds.
 const LEASE_RETRY: Duration = Duration::from_secs(1);
 /// A job may itself be what kills the process, so it is not started again without end.
 const MAX_RESTARTS: u32 = 3;
@@ -77,15 +77,21 @@ impl Worker {
         }
         loop {
             match self.attempt(assistant, job).await {
-                Err(error) if error.code == Code::SessionLocked && job.is_recovered && !job.cancel.is_cancelled() => {}
+                Err(error) if error.code == Code::SessionLocked && self.waits_for_lease(job) => {}
                 outcome => return outcome,
             }
             if tokio::time::timeout(LEASE_RETRY, self.chat.shutdown.requested.cancelled()).await.is_ok() {
-                // The file stays, for the next start.
-                job.file = None;
+                job.leave_for_next_start();
                 return Ok(String::new());
             }
         }
+    }
+
+    /// A store's lease outlasts a killed process, so a message that finds its chat locked there waits too.
+    fn waits_for_lease(&self, job: &Job) -> bool {
+        let is_in_store = matches!(self.chat.assistant.config.storage, Storage::Store(_));
+        let waits = job.is_recovered || (is_in_store && job.file.is_some() && self.open.is_none());
+        waits && !job.cancel.is_cancelled()
     }
 
     async fn attempt(&mut self, assistant: &Assistant, job: &mut Job) -> Result<String> {
@@ -99,35 +105,53 @@ impl Worker {
         };
         let turn = Turn { address: job.address.clone(), origin: job.origin.clone(), sent: Vec::new() };
         *self.chat.turn.lock() = Some(turn);
-        let outcome = match job.command() {
-            Some(Command::New) => self.start_new_conversation(&job.cancel).await,
-            _ => self.run_prompt(job).await,
-        };
+        let outcome = self.run_in_session(job).await;
         let stopped = || Error::new(Code::Aborted, "The message was cancelled by /stop.");
         outcome
             .map_err(|error| if error.code == Code::Aborted && job.cancel.is_cancelled() { stopped() } else { error })
     }
 
-    async fn run_prompt(&mut self, job: &mut Job) -> Result<String> {
-        let (content, media) = (job.content.clone(), job.media.clone());
-        if content.trim().is_empty() && media.is_empty() {
+    async fn run_in_session(&mut self, job: &mut Job) -> Result<String> {
+        if job.content.trim().is_empty() && job.media.is_empty() {
             return Err(Error::invalid("Invalid prompt: it is empty."));
         }
-        let prompt = if media.is_empty() {
-            content.into()
-        } else {
-            blocking(move || Ok(media::prompt(content, &media))).await?
-        };
         let (session, archived) = self.session().await?;
         session.flush().await?;
         if job.is_recovered {
             self.count_restart(job).await?;
         }
-        let input = if job.is_recovered && session.journal.read(|history| history.find_prompt(&job.id).is_some()) {
-            Input::Resume
-        } else {
-            Input::prompt(self.chat.assistant.config.with_footer(prompt, job.sender.as_deref()))?
+        match job.command() {
+            Some(Command::New) => self.start_new_conversation(&session, &job.cancel).await,
+            _ => self.run_prompt(&session, archived, job).await,
+        }
+    }
+
+    /// Goes on with the job's prompt if that was saved before a kill, and otherwise makes the prompt.
+    async fn input(&self, session: &Session, job: &Job) -> Result<Input> {
+        let sent = |history: &History| {
+            let (prompt, _) = history.find_prompt(&job.id)?;
+            let start = history.messages.iter().rposition(|message| Arc::ptr_eq(message, &prompt))?;
+            Some(sent_to(&job.address, &history.messages[start..]))
         };
+        if job.is_recovered
+            && let Some(sent) = session.journal.read(sent)
+        {
+            if let Some(turn) = self.chat.turn.lock().as_mut() {
+                turn.sent = sent;
+            }
+            return Ok(Input::Resume);
+        }
+        let (content, media) = (job.content.clone(), job.media.clone());
+        let prompt = if media.is_empty() {
+            content.into()
+        } else {
+            blocking(move || Ok(media::prompt(content, &media))).await?
+        };
+        Input::prompt(self.chat.assistant.config.with_footer(prompt, job.sender.as_deref()))
+    }
+
+    async fn run_prompt(&self, session: &Arc<Session>, archived: usize, job: &Job) -> Result<String> {
+        let input = self.input(session, job).await?;
         // The title that the session would take from its first prompt would include the footer.
         if session.journal.read(|history| history.header().title.is_none())
             && let Some(title) = title_of(&job.content)
@@ -137,7 +161,7 @@ impl Worker {
         session.executor.approvals.set_handler(true);
         let options = RunOptions { id: job.file.is_some().then(|| job.id.clone()), ..RunOptions::default() };
         let finished = session.claim_until(&job.cancel)?.run(input, options).await;
-        self.consolidate_if_due(&session, archived);
+        self.consolidate_if_due(session, archived);
         self.chat.turn()?.reply(finished)
     }
 
@@ -165,11 +189,9 @@ impl Worker {
     }
 
     /// Carries out `/new`. The old session is deleted only after it is archived and copied to a session with no key.
-    async fn start_new_conversation(&mut self, cancel: &CancellationToken) -> Result<String> {
-        let (session, _) = self.session().await?;
-        session.flush().await?;
+    async fn start_new_conversation(&mut self, session: &Session, cancel: &CancellationToken) -> Result<String> {
         let is_summarised =
-            consolidate::run(&self.chat, consolidate::Snapshot::of(&session), Extent::All, cancel).await?;
+            consolidate::run(&self.chat, consolidate::Snapshot::of(session), Extent::All, cancel).await?;
         self.chat.assistant.scheduler.lock().cancel_subagents(&self.chat.key);
         self.close().await;
         self.chat.assistant.memory_journals.lock().remove(&self.chat.key);
