@@ -60,6 +60,19 @@ test("an editor runs a whole task, and another process loads it and goes on", as
   expect(server.requests.at(-1).text).toContain("Fix it");
 });
 
+test("a session that is loaded while it closes is open afterwards, and keeps a mode stricter than the flag", async () => {
+  const { client, session } = await start(["One.", "Two."], { args: ["--permission-preset", "workspace-write"] });
+  const { sessionId, cwd } = session;
+  await session.prompt("Go");
+  expect(client.ofKind("session_info_update")).toMatchObject([{ title: "Go" }]);
+  await session.setMode("read-only");
+  const [, loaded] = await Promise.all([
+    client.agent.request("session/close", { sessionId }),
+    client.open({ sessionId, cwd }),
+  ]);
+  expect([loaded.modes.currentModeId, await loaded.prompt("More")]).toEqual(["read-only", "end_turn"]);
+});
+
 describe("permission", () => {
   test("'always' covers the same request again, and no other", async () => {
     const replies = [write("a.txt", "1"), write("a.txt", "2"), write("b.txt"), "Done."];

@@ -93,7 +93,7 @@ export class Sessions {
         maxTurns: flags["max-turns"] ? Number(flags["max-turns"]) : undefined,
         budget: this.#budget,
         mode: this.#mode(saved),
-        permissionPreset: (flags["permission-preset"] as PermissionPreset) ?? (await this.#allowedPreset(saved)),
+        permissionPreset: this.#flaggedPreset(saved) ?? (await this.#allowedPreset(saved)),
         ...this.permissions,
         tools: tools as BuiltinToolName[] | undefined,
         mcpManager: this.#mcpManager,
@@ -169,6 +169,14 @@ export class Sessions {
     const { provider, model } = this.flags;
     const same = provider === undefined || provider === saved?.getHeader().model?.provider;
     return same && model === undefined ? undefined : runtime.getDefaultModel(this.settings);
+  }
+
+  /** The preset of the flag, unless the user gave this session a stricter one in an editor. */
+  #flaggedPreset(saved: SessionManager | undefined): PermissionPreset | undefined {
+    const flagged = this.flags["permission-preset"] as PermissionPreset | undefined;
+    if (!flagged || !this.flags.acp) return flagged;
+    const own = saved?.getHeader().permissionPreset;
+    return PRESETS_BY_POWER.find((preset) => preset === flagged || preset === own);
   }
 
   /** A data folder that .env names, with its settings and its sessions, can't raise the preset above the user's own. */

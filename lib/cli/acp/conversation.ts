@@ -2,14 +2,12 @@
 
 import type * as acp from "@agentclientprotocol/sdk";
 import { type AgentSession, type InputBlock, LoopError, type RunResult } from "loop-sdk";
-import { describeSkipped, oneLine } from "../text";
+import { describeSkipped } from "../text";
 import { forwardApprovals, reviewPlan } from "./approvals";
 import { toPrompt } from "./content";
 import type { Editor } from "./editor";
 import { applyMode, describeMode, isStricter, type Mode, type ModeState, modeOf, parseMode } from "./modes";
 import { Transcript } from "./transcript";
-
-const TITLE_WIDTH = 80;
 
 export class Conversation {
   readonly #transcript: Transcript;
@@ -113,7 +111,8 @@ export class Conversation {
     for (const warning of this.#warnings.splice(0)) editor.warn(warning);
     // A save that failed would otherwise block the session, and an editor has no command for this.
     if (session.state.hasPendingSave) await session.flush();
-    let result = await this.#run(() => session.prompt(content, { signal }), signal).finally(() => this.#name(content));
+    await this.#catchUp();
+    let result = await this.#runThroughPauses(() => session.prompt(content, { signal }), signal);
     while (result.plan && this.#mode === "plan") {
       const { id, version } = result.plan;
       const preset = await reviewPlan(editor, result.plan, session.permissionPreset, signal);
@@ -122,18 +121,13 @@ export class Conversation {
       const mode = this.#mode === "plan" ? preset : this.#mode;
       await session.setPermissionPreset(mode);
       this.#showMode(mode);
-      result = await this.#finish(() => session.executePlan(id, version, { signal }), signal);
+      result = await this.#runThroughPauses(() => session.executePlan(id, version, { signal }), signal);
     }
     return result;
   }
 
-  async #run(start: () => Promise<RunResult>, signal: AbortSignal): Promise<RunResult> {
-    await this.#catchUp();
-    return this.#finish(start, signal);
-  }
-
   /** Starts a run, and takes it to its end through any pauses for a change of mode. */
-  async #finish(start: () => Promise<RunResult>, signal: AbortSignal): Promise<RunResult> {
+  async #runThroughPauses(start: () => Promise<RunResult>, signal: AbortSignal): Promise<RunResult> {
     this.#isPromptSaved = false;
     for (;;) {
       this.#isPaused = false;
@@ -161,12 +155,5 @@ export class Conversation {
     this.#mode = mode;
     this.editor.update({ sessionUpdate: "current_mode_update", currentModeId: mode });
     this.editor.update({ sessionUpdate: "config_option_update", configOptions: this.modeState.configOptions });
-  }
-
-  /** Names a session after its first prompt, for the editor's list. */
-  async #name(content: InputBlock[]): Promise<void> {
-    const title = oneLine(content.find((block) => block.type === "text")?.text ?? "", TITLE_WIDTH);
-    if (!title || !this.#isPromptSaved || this.session.state.title) return;
-    await this.session.renameTitle(title).catch((failure: Error) => this.editor.warn(failure.message));
   }
 }

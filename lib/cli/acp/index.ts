@@ -45,6 +45,8 @@ export async function serve(sessions: Sessions, options: ServeOptions): Promise<
 
 class Server {
   readonly #conversations = new Map<string, Conversation>();
+  /** The closes that are under way, by session id. */
+  readonly #closing = new Map<string, Promise<void>>();
   #clientCapabilities: acp.ClientCapabilities | undefined;
   #isClosed = false;
 
@@ -123,6 +125,7 @@ class Server {
   }
 
   async #reopen(client: acp.AgentContext, request: acp.ResumeSessionRequest): Promise<Conversation> {
+    await this.#closing.get(request.sessionId)?.catch(() => {});
     const open = this.#conversations.get(request.sessionId);
     if (open) return open;
     const found = (await this.sessions.list(absolute(request.cwd))).find(({ id }) => id === request.sessionId);
@@ -143,9 +146,13 @@ class Server {
     return { configOptions: conversation.modeState.configOptions };
   }
 
-  async #close(sessionId: string): Promise<void> {
-    await this.#get(sessionId).close();
-    this.#conversations.delete(sessionId);
+  #close(sessionId: string): Promise<void> {
+    const closed = this.#get(sessionId)
+      .close()
+      .then(() => void this.#conversations.delete(sessionId))
+      .finally(() => this.#closing.delete(sessionId));
+    this.#closing.set(sessionId, closed);
+    return closed;
   }
 }
 
