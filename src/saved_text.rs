@@ -2,24 +2,18 @@
 //!
 //! The text is kept as the JSON string that the file has, which is also the form that requests and JavaScript take.
 
-use std::{
-    fmt,
-    fs::File,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-};
+use std::{fmt, fs::File, io, sync::Arc};
 
 use parking_lot::Mutex;
 use serde::{Serialize, Serializer, ser::Error as _};
 use serde_json::value::RawValue;
 
-use crate::sandbox::os::FileExt;
+use crate::{json::write_string, sandbox::os::FileExt};
 
 /// How much of a text is searched for, to find the places where all of it may be.
 const SEARCHED_BYTES: usize = 32;
 const LOST: &[u8] = br#""[This result is lost, because another program overwrote it in the session's file.]""#;
+const UNREADABLE: &[u8] = br#""[This result could not be read from the session's file.]""#;
 
 #[derive(Clone)]
 pub struct SavedText {
@@ -36,23 +30,39 @@ enum Place {
 /// An open file that texts are left in. It can still be read after it is removed, or another takes its name.
 pub struct TextSource {
     file: Arc<File>,
-    has_lost_text: AtomicBool,
+    failure: Mutex<Option<ReadFailure>>,
+}
+
+pub enum ReadFailure {
+    /// The text is no longer where it was left.
+    Overwritten,
+    /// The system failed to read the file, and may succeed the next time.
+    Unreadable(io::Error),
 }
 
 impl TextSource {
     pub fn new(file: Arc<File>) -> Arc<Self> {
-        Arc::new(Self { file, has_lost_text: false.into() })
+        Arc::new(Self { file, failure: Mutex::default() })
     }
 
-    /// Whether a text was found to be no longer where it was left.
-    pub fn has_lost_text(&self) -> bool {
-        self.has_lost_text.load(Ordering::Relaxed)
+    /// Why a note took the place of a text, if one did since the last call.
+    pub fn take_failure(&self) -> Option<ReadFailure> {
+        self.failure.lock().take()
+    }
+
+    fn read(&self, json: &mut [u8], offset: u64, checksum: u32) -> Result<(), ReadFailure> {
+        match self.file.read_exact_at(json, offset) {
+            Ok(()) if crc32fast::hash(json) == checksum => Ok(()),
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(ReadFailure::Unreadable(error)),
+            _ => Err(ReadFailure::Overwritten),
+        }
     }
 }
 
 impl SavedText {
     pub fn new(text: &str) -> Self {
-        let json = json_escape_simd::escape(text).into_bytes();
+        let mut json = Vec::new();
+        write_string(&mut json, text);
         Self { size: text.len(), place: Arc::new(Mutex::new(Place::Memory(json))) }
     }
 
@@ -69,23 +79,28 @@ impl SavedText {
         true
     }
 
-    /// Brings the text back into memory, so that it no longer keeps its file open.
-    pub fn load(&self) {
+    /// Brings the text back into memory for its other holders, so that it no longer keeps its file open.
+    pub fn load(self) {
+        if Arc::strong_count(&self.place) == 1 {
+            return;
+        }
         let json = self.json();
-        *self.place.lock() = Place::Memory(json);
+        if json != UNREADABLE {
+            *self.place.lock() = Place::Memory(json);
+        }
     }
 
-    /// Appends the text to `out` as a JSON string. If the file no longer has it, a note takes its place.
+    /// Appends the text to `out` as a JSON string. If it can't be read, a note takes its place.
     pub fn write_json(&self, out: &mut Vec<u8>) {
         match &*self.place.lock() {
             Place::Memory(json) => out.extend_from_slice(json),
             Place::File { source, offset, length, checksum } => {
                 let start = out.len();
                 out.resize(start + length, 0);
-                let json = &mut out[start..];
-                if source.file.read_exact_at(json, *offset).is_err() || crc32fast::hash(json) != *checksum {
-                    source.has_lost_text.store(true, Ordering::Relaxed);
-                    out.splice(start.., LOST.iter().copied());
+                if let Err(failure) = source.read(&mut out[start..], *offset, *checksum) {
+                    let note = if matches!(failure, ReadFailure::Overwritten) { LOST } else { UNREADABLE };
+                    out.splice(start.., note.iter().copied());
+                    *source.failure.lock() = Some(failure);
                 }
             }
         }
@@ -105,7 +120,7 @@ impl SavedText {
 impl Serialize for SavedText {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let json = String::from_utf8(self.json()).map_err(S::Error::custom)?;
-        // SAFETY: it is the one JSON string that `new` made, or the note. Checking that would take longer than reading it.
+        // SAFETY: it is the one JSON string that `new` made, or a note. Checking that would take longer than reading it.
         #[allow(unsafe_code)]
         unsafe { RawValue::from_string_unchecked(json) }.serialize(serializer)
     }
@@ -142,9 +157,21 @@ mod tests {
             assert!(!saved.leave_in(&source, start, &lines.as_bytes()[..1]));
             assert!(saved.leave_in(&source, start, lines.as_bytes()));
             assert_eq!((saved.text(), to_string(&saved)), (text.clone(), to_string(&text)));
-            saved.load();
+            saved.clone().load();
             file.set_len(0).unwrap();
-            assert_eq!((saved.text(), source.has_lost_text()), (text, false));
+            assert_eq!((saved.text(), source.take_failure().is_some()), (text, false));
         }
+    }
+
+    #[test]
+    fn a_failed_read_is_no_overwrite() {
+        let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+        let (saved, write_only) = (SavedText::new("text"), TextSource::new(File::create(&path).unwrap().into()));
+        assert!(saved.leave_in(&write_only, 0, br#""text""#));
+        assert!(saved.text().contains("could not be read"));
+        assert!(matches!(write_only.take_failure(), Some(ReadFailure::Unreadable(_))));
+        assert!(write_only.take_failure().is_none());
+        saved.clone().load();
+        assert!(matches!(*saved.place.lock(), Place::File { .. }));
     }
 }

@@ -41,7 +41,7 @@ test("they outlast the removal of the file", async () => {
   expect(texts(session)).toEqual(["Go", "", long(1), "Done", "More", "Again"]);
 });
 
-test("a session that is reopened goes on leaving them in the file", async () => {
+test("a session that is reopened has them whole, and saves new ones", async () => {
   const first = await talking([call("long", { n: 1 }), "Done"], { tools });
   await first.prompt("Go");
   await first.close();
@@ -50,6 +50,19 @@ test("a session that is reopened goes on leaving them in the file", async () => 
   await second.prompt("More");
   expect(texts(second)).toEqual(["Go", "", long(1), "Done", "More", "", long(2), "Again"]);
   expect((await SessionManager.open(first.sessionFile)).messages).toEqual(second.state.messages);
+});
+
+test("a session that is reopened holds only its earlier results in memory", async () => {
+  const first = await talking([call("long", { n: 1 }), "Done"], { tools });
+  await first.prompt("Go");
+  await first.close();
+  const { options, requests } = await mockProvider(CHAT, [call("long", { n: 2 }), "Done", "Again"]);
+  const second = await opened({ ...options, tools, sessionManager: await SessionManager.open(first.sessionFile) });
+  await second.prompt("More");
+  writeFileSync(second.sessionFile, readFileSync(second.sessionFile, "utf8").replaceAll("result ", "RESULT "));
+  await failureOf(second.prompt("More"));
+  const results = requests.at(-1).body.messages.filter(({ role }) => role === "tool");
+  expect(results.map(({ content }) => content)).toEqual([long(1), expect.stringContaining("This result is lost")]);
 });
 
 test("a closed session has them whole, and doesn't keep its file open", async () => {

@@ -232,6 +232,7 @@ impl Session {
                 self.journal.commit().await?;
             }
             self.stop_processes("when the session closed").await;
+            self.journal.load_long_results().await;
             let mut status = self.status.lock();
             if status.claimed.is_none() {
                 self.release(&mut status);
@@ -248,6 +249,10 @@ impl Session {
     }
 
     fn release(&self, status: &mut Status) {
+        self.release_with(status, Journal::release);
+    }
+
+    fn release_with(&self, status: &mut Status, release_journal: fn(&Journal)) {
         if !std::mem::replace(&mut status.closed, true) {
             self.titles.cancel();
             if self.parent.is_none() {
@@ -258,7 +263,7 @@ impl Session {
                 self.executor.checkpoints.release();
             }
             self.own_mcp().inspect(|servers| servers.stop());
-            self.journal.release();
+            release_journal(&self.journal);
         }
     }
 
@@ -288,7 +293,8 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.release(&mut self.status.lock());
+        // The messages are about to be freed too, so none is read back from the file.
+        self.release_with(&mut self.status.lock(), Journal::unlock);
     }
 }
 

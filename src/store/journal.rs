@@ -20,6 +20,8 @@ use super::{
 use crate::{
     error::{Code, Error, Result},
     message::now,
+    saved_text::ReadFailure,
+    task::blocking,
 };
 
 pub struct Journal {
@@ -97,7 +99,7 @@ impl Journal {
         look(&self.buffer.lock().history)
     }
 
-    /// Roughly the bytes of memory that the history takes.
+    /// Roughly the bytes of the history, which is the most memory that it takes.
     pub fn size(&self) -> u64 {
         let buffer = self.buffer.lock();
         if buffer.is_draft() { buffer.history.weight() } else { buffer.position.bytes }
@@ -176,7 +178,20 @@ impl Journal {
         self.unlock();
     }
 
-    fn unlock(&self) {
+    /// Does the slow part of `release` on another thread.
+    pub async fn load_long_results(&self) {
+        let results = std::mem::take(&mut *self.long_results.lock());
+        if results.is_any_in_file() {
+            _ = blocking(move || {
+                results.load();
+                Ok(())
+            })
+            .await;
+        }
+    }
+
+    /// Lets another writer in. Long results stay in the file, which they keep open.
+    pub fn unlock(&self) {
         let mut role = self.role.lock();
         if !matches!(std::mem::replace(&mut *role, Role::Reader), Role::Reader) {
             self.log.iter().for_each(|log| log.unlock());
@@ -200,7 +215,8 @@ impl Journal {
 
     pub fn stage(&self, entry: impl Into<Entry>) {
         let mut entry = entry.into();
-        if matches!(entry, Entry::Message(_)) && self.log.as_ref().is_some_and(|log| log.path().is_some()) {
+        let has_file = || !self.is_draft() && self.log.as_ref().is_some_and(|log| log.path().is_some());
+        if matches!(entry, Entry::Message(_)) && has_file() {
             self.long_results.lock().take_from(&mut entry);
         }
         let mut buffer = self.buffer.lock();
@@ -263,9 +279,8 @@ impl Journal {
         }
         if info.header.version == VERSION {
             let source = log.source();
-            if source.as_ref().is_some_and(|source| source.has_lost_text()) {
-                let message = format!("Another program overwrote session {} while it was open.", log.name());
-                return Err(Error::new(Code::SessionLocked, message));
+            if let Some(failure) = source.as_ref().and_then(|source| source.take_failure()) {
+                return Err(read_error(failure, &log.name()));
             }
             log.append(at, &lines, &info).await?;
             source.inspect(|source| self.long_results.lock().leave_in(source, at.bytes, &lines));
@@ -318,6 +333,15 @@ impl Journal {
             (history.header().unread != unread).then_some(Record::Unread { unread })
         })
         .await
+    }
+}
+
+fn read_error(failure: ReadFailure, path: &str) -> Error {
+    match failure {
+        ReadFailure::Unreadable(error) => Error::io("read a tool result back from", path.as_ref(), &error),
+        ReadFailure::Overwritten => {
+            Error::new(Code::SessionLocked, format!("Another program overwrote session {path} while it was open."))
+        }
     }
 }
 

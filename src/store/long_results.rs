@@ -38,9 +38,13 @@ impl LongResults {
         self.in_file.extend(self.unwritten.extract_if(.., |text| text.leave_in(source, start, lines)));
     }
 
+    pub fn is_any_in_file(&self) -> bool {
+        !self.in_file.is_empty()
+    }
+
     /// Brings all texts back into memory.
     pub fn load(self) {
-        self.in_file.iter().for_each(SavedText::load);
+        self.in_file.into_iter().for_each(SavedText::load);
     }
 }
 

@@ -164,11 +164,13 @@ impl EncodedPrefix {
         if is_stale {
             self.stale_thinking = Some(reply.timestamp);
         }
-        let latest = std::mem::take(&mut self.latest);
+        let mut latest = std::mem::take(&mut self.latest);
         if latest.out.0.len() < LEAST_PIECE_BYTES {
             Arc::make_mut(&mut self.earlier.out).raw(self.earlier.ending.plain).0.extend_from_slice(&latest.out.0);
             self.earlier.ending = latest.ending;
         } else {
+            // Escaping reserves several times the room that it uses.
+            Arc::get_mut(&mut latest.out).into_iter().for_each(|out| out.0.shrink_to_fit());
             let piece = std::mem::replace(&mut self.earlier, latest);
             let ending = piece.ending.plain;
             self.complete_bytes += piece.out.0.len();
