@@ -3,6 +3,7 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { gate } from "../support/assistant";
 import { mock } from "../support/mcp";
 import { CLI, call, ROOT, scratch, startNode } from "../support/scratch";
 import { modelServer } from "../support/server";
@@ -35,12 +36,12 @@ linux("questions are shown one at a time, and take a number, Enter, text or /ski
 });
 
 linux("text that was begun before a question appeared is steering, and not its answer", async () => {
-  const { promise: typed, resolve } = Promise.withResolvers();
+  const typed = gate();
   const replies = [call("request_user_input", { questions: [{ title: "Which color?" }] }), "Thanks."];
   const server = await modelServer(() => typed.then(() => replies.shift()));
   const screen = await terminal(["Ask me"], { env: server.env });
   await screen.type("Use tabs");
-  resolve();
+  typed.open();
   await screen.sees("Type your answer");
   await screen.enter("", "That goes in once you answer");
   await screen.enter("Green", "Thanks.");
