@@ -1,6 +1,6 @@
 //! JSON in and out, with errors that name the field at fault.
 
-use std::{borrow::Cow, path::Path};
+use std::{borrow::Cow, io, path::Path};
 
 use serde::{Serialize, Serializer, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
@@ -98,9 +98,31 @@ fn without_value(error: serde_json::Error) -> serde_json::Error {
 pub fn write(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
     let start = out.len();
     // Only a path that is not Unicode can fail here, and none is accepted from JavaScript.
-    if serde_json::to_writer(&mut *out, value).is_err() {
+    if serde_json::to_writer(Appender(out), value).is_err() {
         out.truncate(start);
         out.extend_from_slice(b"null");
+    }
+}
+
+/// Most of what serde_json writes is one byte of punctuation, which is cheaper to push than to copy.
+struct Appender<'a>(&'a mut Vec<u8>);
+
+impl io::Write for Appender<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    #[inline(always)]
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match bytes {
+            [byte] => self.0.push(*byte),
+            _ => self.0.extend_from_slice(bytes),
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -121,19 +143,21 @@ pub fn long_text<S: Serializer>(text: &str, serializer: S) -> Result<S::Ok, S::E
 }
 
 pub fn to_string(value: &(impl Serialize + ?Sized)) -> String {
-    serde_json::to_string(value).unwrap_or_else(|_| "null".into())
+    let mut json = Vec::with_capacity(128);
+    write(&mut json, value);
+    String::from_utf8(json).unwrap_or_default()
 }
 
 /// The length of `value` as JSON, which is counted and not kept.
 pub fn size(value: &impl Serialize) -> usize {
     struct Counter(usize);
-    impl std::io::Write for Counter {
-        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+    impl io::Write for Counter {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
             self.0 += bytes.len();
             Ok(bytes.len())
         }
 
-        fn flush(&mut self) -> std::io::Result<()> {
+        fn flush(&mut self) -> io::Result<()> {
             Ok(())
         }
     }

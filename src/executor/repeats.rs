@@ -15,7 +15,7 @@ use crate::{
     event::ToolOutput,
     json,
     message::ToolCall,
-    tool::output::names_saved_file,
+    tool::output::without_saved_files,
 };
 
 const WARN_AT: u32 = 3;
@@ -58,7 +58,7 @@ fn digest(call: &ToolCall, result: &ToolOutput) -> u64 {
     (&call.name, &call.arguments, result.is_error).hash(&mut hasher);
     for block in &result.content {
         match block.as_text() {
-            Some(text) => text.lines().filter(|line| !names_saved_file(line)).for_each(|line| line.hash(&mut hasher)),
+            Some(text) => without_saved_files(text).hash(&mut hasher),
             None => json::to_string(block).hash(&mut hasher),
         }
     }

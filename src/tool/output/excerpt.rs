@@ -2,6 +2,7 @@
 //! file that the model can read.
 
 use std::{
+    borrow::Cow,
     fs::{self, File},
     io::Write,
     path::{Path, PathBuf},
@@ -89,9 +90,17 @@ impl Excerpt {
     }
 }
 
-/// Whether `line` may be the note that says where a text is saved. That path is new each time.
+/// Whether `line` may be the note that says where a text is saved.
 pub fn names_saved_file(line: &str) -> bool {
     line.starts_with('[') && line.contains(PREFIX)
+}
+
+/// `text` without those notes, whose path is new each time.
+pub fn without_saved_files(text: &str) -> Cow<'_, str> {
+    if !text.contains(PREFIX) {
+        return text.into();
+    }
+    text.split_inclusive('\n').filter(|line| !names_saved_file(line)).collect()
 }
 
 impl SavedFile {

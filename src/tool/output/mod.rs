@@ -4,9 +4,9 @@ mod excerpt;
 pub mod terminal;
 mod transcript;
 
-use self::excerpt::Excerpt;
+use self::excerpt::{Excerpt, names_saved_file};
 pub use self::{
-    excerpt::{MAX_SAVED_BYTES, names_saved_file},
+    excerpt::{MAX_SAVED_BYTES, without_saved_files},
     transcript::{OutputPipe, Transcript},
 };
 use super::{ToolContext, limit};
