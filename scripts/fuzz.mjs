@@ -27,7 +27,9 @@ copyFileSync(join(ROOT, "Cargo.lock"), join(FUZZ, "Cargo.lock"));
 
 if (values.lint) {
   const place = ["--manifest-path", "fuzz/Cargo.toml", "--target-dir", "target"];
-  sh("cargo", ["clippy", ...place, "--", "--cfg", "fuzzing", "-D", "warnings"]);
+  // Clippy links nothing, so naming a library that doesn't exist saves compiling libFuzzer.
+  const env = { CUSTOM_LIBFUZZER_PATH: join(FUZZ, "libunused.a") };
+  sh("cargo", ["clippy", ...place, "--", "--cfg", "fuzzing", "-D", "warnings"], { env });
   process.exit();
 }
 
