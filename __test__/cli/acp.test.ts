@@ -61,7 +61,7 @@ test("an editor runs a whole task, and another process loads it and goes on", as
 });
 
 test("a session that is loaded while it closes is open afterwards, and keeps a mode stricter than the flag", async () => {
-  const { client, session } = await start(["One.", "Two."], { args: ["--permission-preset", "workspace-write"] });
+  const { client, session } = await start(["One.", "Two."], { args: WRITABLE });
   const { sessionId, cwd } = session;
   await session.prompt("Go");
   expect(client.ofKind("session_info_update")).toMatchObject([{ title: "Go" }]);
@@ -71,6 +71,16 @@ test("a session that is loaded while it closes is open afterwards, and keeps a m
     client.open({ sessionId, cwd }),
   ]);
   expect([loaded.modes.currentModeId, await loaded.prompt("More")]).toEqual(["read-only", "end_turn"]);
+});
+
+test("a mistyped preset is refused, for a new session and for a saved one", async () => {
+  const { client, session, env } = await start(["One."]);
+  await session.prompt("Go");
+  await client.hangUp();
+  const later = await editor({ env, args: ["--permission-preset", "readonly"] });
+  for (const request of [{}, { sessionId: session.sessionId, cwd: session.cwd }]) {
+    await expect(later.open(request)).rejects.toThrow('Invalid permission preset "readonly"');
+  }
 });
 
 describe("permission", () => {

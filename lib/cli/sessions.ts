@@ -18,6 +18,7 @@ import {
   SessionManager,
   SettingsManager,
 } from "loop-sdk";
+import { isStricter } from "./acp/modes";
 import { type Flags, splitList, usageError } from "./args";
 import { type Environment, isProviderFile, readEnvironment } from "./environment";
 import { type PermissionOptions, readPermissions } from "./permissions";
@@ -174,9 +175,8 @@ export class Sessions {
   /** The preset of the flag, unless the user gave this session a stricter one in an editor. */
   #flaggedPreset(saved: SessionManager | undefined): PermissionPreset | undefined {
     const flagged = this.flags["permission-preset"] as PermissionPreset | undefined;
-    if (!flagged || !this.flags.acp) return flagged;
-    const own = saved?.getHeader().permissionPreset;
-    return PRESETS_BY_POWER.find((preset) => preset === flagged || preset === own);
+    const own = this.flags.acp ? saved?.getHeader().permissionPreset : undefined;
+    return flagged && own && isStricter(own, flagged) ? own : flagged;
   }
 
   /** A data folder that .env names, with its settings and its sessions, can't raise the preset above the user's own. */
