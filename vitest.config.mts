@@ -18,6 +18,8 @@ export default defineConfig(({ mode }) => ({
     ],
     setupFiles: ["__test__/support/isolate.ts"],
     testTimeout: 30_000,
+    // Hooks remove the tests' folders, and one that holds installed packages can take long on a busy disk.
+    hookTimeout: 120_000,
     // Tests mostly wait, for processes and timers, so even a small machine runs several files at once.
     maxWorkers: Math.max(3, availableParallelism() - 1),
     // Tests load the built package as Node does.

@@ -9,7 +9,7 @@ export const MIB = 2 ** 20;
 export const CAP_MEMORY = `ulimit -d ${1.5 * 2 ** 20}`;
 const CAP_SECONDS = 25;
 /** For a test that starts up to three processes, each with its own cap. */
-export const PATIENT = { testTimeout: 80_000, hookTimeout: 120_000 };
+export const PATIENT = { testTimeout: 80_000 };
 /** Whether this is `npm run trial:limits`, which adds the slow cases. */
 export const IS_TRIAL = Boolean(process.env.LOOP_SLOW_LIMITS);
 

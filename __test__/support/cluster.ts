@@ -5,7 +5,7 @@ import { startCluster } from "../../scripts/cluster/cluster.mjs";
 
 /** Await it at the top of the file. It has one worker, and closes after the file's last test. */
 export async function sharedCluster() {
-  vi.setConfig({ testTimeout: 120_000, hookTimeout: 120_000 });
+  vi.setConfig({ testTimeout: 120_000 });
   const cluster = await startCluster({ heartbeatTimeoutMs: 10_000 });
   afterAll(() => cluster.close());
   await cluster.start();
