@@ -18,13 +18,11 @@ import {
   SessionManager,
   SettingsManager,
 } from "loop-sdk";
-import { isStricter } from "./acp/modes";
+import { isStricter, MODES, modeOf } from "./acp/modes";
 import { type Flags, splitList, usageError } from "./args";
 import { type Environment, isProviderFile, readEnvironment } from "./environment";
 import { type PermissionOptions, readPermissions } from "./permissions";
 import { toolsFor } from "./tools";
-
-const PRESETS_BY_POWER: PermissionPreset[] = ["read-only", "workspace-write", "danger-full-access"];
 
 export interface Opened {
   session: AgentSession;
@@ -129,11 +127,9 @@ export class Sessions {
   #serversPreset(): PermissionPreset {
     // A closed session has no manager.
     this.#users = this.#users.filter((session) => session.mcpManager);
-    const inForce = this.#users.map(({ state }) =>
-      state.planning.mode === "plan" ? "read-only" : state.permissionPreset,
-    );
-    const limits = [this.flags["permission-preset"] ?? "read-only", ...inForce];
-    return PRESETS_BY_POWER.find((preset) => limits.includes(preset)) ?? "read-only";
+    const limits = [this.flags["permission-preset"] ?? "read-only", ...this.#users.map(modeOf)];
+    const strictest = MODES.find(({ id }) => limits.includes(id))?.id ?? "read-only";
+    return strictest === "plan" ? "read-only" : strictest;
   }
 
   #folder(cwd: string): string {
@@ -184,7 +180,7 @@ export class Sessions {
     if (this.environment.dataDir === undefined) return undefined;
     const asked = saved?.getHeader().permissionPreset ?? this.settings.defaultPermissionPreset;
     const allowed = (await SettingsManager.create()).defaultPermissionPreset;
-    if (PRESETS_BY_POWER.indexOf(asked) <= PRESETS_BY_POWER.indexOf(allowed)) return asked;
+    if (!isStricter(allowed, asked)) return asked;
     this.warn(`The data folder that .env names can't raise the preset, so it is ${allowed}. Use --permission-preset.`);
     return allowed;
   }

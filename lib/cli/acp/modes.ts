@@ -10,7 +10,7 @@ export type Mode = "plan" | PermissionPreset;
 export const MODE_OPTION = "mode";
 
 /** From the strictest to the freest. */
-const MODES: (acp.SessionMode & { id: Mode })[] = [
+export const MODES: (acp.SessionMode & { id: Mode })[] = [
   { id: "plan", name: "Plan", description: "Investigates and submits a plan. Changes nothing." },
   { id: "read-only", name: "Read only", description: "Asks before each change." },
   {
