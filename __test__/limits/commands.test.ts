@@ -6,6 +6,7 @@ import { createServer } from "node:net";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { cappedCase, containing, IS_TRIAL, MIB, PATIENT, range, testEdges, testWaits } from "../support/capped";
 import { crowd, crowdInFolders } from "../support/crowd";
+import { silentServer } from "../support/network";
 import { scratch } from "../support/scratch";
 import { machines } from "../support/shell-host";
 
@@ -366,4 +367,17 @@ testWaits([
     },
     /not reading its input/,
   ],
+  // The host's proxy never answers the CONNECT request, or the TLS handshake before it.
+  ...["http", "https"].map((scheme) => [
+    `a silent ${scheme} proxy`,
+    15,
+    ({ answer, proxy }) =>
+      answer(
+        "bash",
+        { command: "curl -sS https://packages.test" },
+        { env: { PATH: process.env.PATH, HTTPS_PROXY: proxy }, sandbox: { network: { allow: ["packages.test"] } } },
+      ),
+    /502.*timed out/s,
+    async () => ({ proxy: `${scheme}://127.0.0.1:${await silentServer()}` }),
+  ]),
 ]);

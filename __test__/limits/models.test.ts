@@ -1,10 +1,9 @@
 // The limits of docs/reference/limits.md under "Models".
 
-import { once } from "node:events";
-import { createServer } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
-import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { capped, cappedCase, MIB, PATIENT, range, refusal, testEdges, testWaits } from "../support/capped";
+import { silentServer } from "../support/network";
 import { call, scratch } from "../support/scratch";
 import { ANTHROPIC, BEDROCK, CHAT, chunk, GEMINI, modelServer, serve, sse } from "../support/server";
 import { pdf, png } from "../support/strict/samples.mjs";
@@ -299,13 +298,8 @@ testWaits([
     15,
     askServer,
     refusal("PROVIDER_ERROR", "timed out"),
-    async () => {
-      // It never answers the TLS handshake.
-      const server = createServer((socket) => socket.resume().on("error", () => {})).listen(0, "127.0.0.1");
-      onTestFinished(() => void server.close());
-      await once(server, "listening");
-      return { baseUrl: `https://127.0.0.1:${server.address().port}` };
-    },
+    // It never answers the TLS handshake.
+    async () => ({ baseUrl: `https://127.0.0.1:${await silentServer()}` }),
   ],
   [
     "a silent server",

@@ -24,6 +24,14 @@ export async function listen(where: ListenOptions) {
   return reached;
 }
 
+/** The port of a server that takes connections, and never sends a byte. */
+export async function silentServer() {
+  const server = createServer((socket) => socket.resume().on("error", () => {})).listen(0, "127.0.0.1");
+  onTestFinished(() => void server.close());
+  await once(server, "listening");
+  return (server.address() as AddressInfo).port;
+}
+
 /** Runs `server` on loopback until the test ends, and gives its port. */
 async function start(server: HttpServer) {
   await once(server.listen(0, "127.0.0.1"), "listening");

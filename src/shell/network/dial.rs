@@ -95,6 +95,12 @@ impl Target {
         self.address().map_or_else(|| self.host.to_string(), |address| address.ip().to_string())
     }
 
+    /// The outcome of one step of connecting. A peer that stays silent must not hold a connection's slot for ever.
+    async fn in_time<T, E: std::error::Error + 'static>(&self, step: impl Future<Output = Result<T, E>>) -> Result<T> {
+        let outcome = timeout(CONNECT_TIMEOUT, step).await.map_err(|late| self.failed(&io::Error::from(late)))?;
+        outcome.map_err(|error| self.failed(&error))
+    }
+
     pub fn failed(&self, cause: &(dyn std::error::Error + 'static)) -> Error {
         Error::tool(format!("Could not connect to {self}: {}.", root_cause(cause).trim_end_matches('.')))
     }
@@ -152,7 +158,7 @@ impl Dialer {
         let proxy = proxy_for(&policy.env, &target.origin)?;
         let addresses = self.resolve(target, proxy.is_some()).await?;
         let stream = match &proxy {
-            None => Box::new(connect_to_any(addresses).await.map_err(|error| target.failed(&error))?),
+            None => Box::new(target.in_time(connect_to_any(addresses)).await?),
             Some(proxy) => self.connect_to_proxy(proxy).await.map_err(|error| {
                 Error::tool(format!("The host's proxy, which {target} needs, does not answer. {error}"))
             })?,
@@ -194,14 +200,14 @@ impl Dialer {
         let target = parts.and_then(|(scheme, authority)| Target::new(scheme, authority.as_str()));
         let target = target.ok_or_else(|| Error::tool("Its address is invalid."))?;
         let connecting = async { connect_to_any(lookup_host((target.name(), target.port)).await?.collect()).await };
-        let stream = Box::new(connecting.await.map_err(|error| target.failed(&error))?);
+        let stream = Box::new(target.in_time(connecting).await?);
         if target.origin.scheme() == "https" { self.secure(stream, &target).await } else { Ok(stream) }
     }
 
     async fn secure(&self, stream: Box<dyn Stream>, target: &Target) -> Result<Box<dyn Stream>> {
         let connector = TlsConnector::from(Arc::new(tls_for(&self.permissions.policy.env, &target.origin).await?));
         let name = target.name().try_into().map_err(|error| target.failed(&error))?;
-        Ok(Box::new(connector.connect(name, stream).await.map_err(|error| target.failed(&error))?))
+        Ok(Box::new(target.in_time(connector.connect(name, stream)).await?))
     }
 }
 
@@ -222,7 +228,7 @@ async fn connect_to_any(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
             TcpStream::connect(address).await
         })
     });
-    let (stream, _) = timeout(CONNECT_TIMEOUT, select_ok(attempts)).await??;
+    let (stream, _) = select_ok(attempts).await?;
     stream.set_nodelay(true).map(|()| stream)
 }
 
@@ -235,7 +241,7 @@ async fn through(Link { stream, proxy }: Link, target: &Target) -> Result<Box<dy
     let (mut sender, connection) =
         http1::handshake(TokioIo::new(stream)).await.map_err(|error| target.failed(&error))?;
     tokio::spawn(connection.with_upgrades());
-    let response = sender.send_request(request).await.map_err(|error| target.failed(&error))?;
+    let response = target.in_time(sender.send_request(request)).await?;
     if !response.status().is_success() {
         let status = response.status().as_u16();
         return Err(Error::tool(format!("The host's own proxy refused {target}, with HTTP status {status}.")));
