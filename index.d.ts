@@ -3136,7 +3136,7 @@ export type WebOptions = {
    */
   allowHosts?: Array<string> | undefined;
   /**
-   * For one call, redirects included. Default: 30,000.
+   * For one call, with its redirects but without the wait for their approval. Default: 30,000.
    */
   timeoutMs?: number | undefined;
 };

@@ -1,5 +1,6 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { defineTool, messageText } from "loop-sdk";
 import { describe, expect, test } from "vitest";
 import { assistant, use as usesTool } from "../support/assistant";
@@ -157,6 +158,17 @@ test("a rule for hosts binds web_fetch, and its redirects", async () => {
   const { error } = await workbench({}, options);
   for (const { origin: url } of [closed, open]) expect(await error("web_fetch", { url })).toContain(rules.deny[0]);
   expect(hits).toBe(0);
+});
+
+test("the time that the user takes to approve a redirect doesn't count against web_fetch's timeout", async () => {
+  const asking = await serve((_, response) => response.end("Arrived"));
+  const open = await serve((_, response) => response.writeHead(302, { location: asking.origin }).end());
+  const allowHosts = [asking, open].map(({ origin }) => new URL(origin).host);
+  const rules = { ask: [`network(${allowHosts[0]})`] };
+  const { text, asked } = await workbench({}, { tools: ["web_fetch"], web: { allowHosts, timeoutMs: 2000 }, rules });
+  const requests = asked(() => sleep(2500, "allowed-once"));
+  expect(await text("web_fetch", { url: open.origin })).toContain("Arrived");
+  expect(requests).toHaveLength(1);
 });
 
 test("a tool's name holds for tools that would ask and for those that would not", async () => {

@@ -62,6 +62,11 @@ test("a body that never ends is cut by time", async () => {
   expect(text).toContain("timed out after 200 ms");
 });
 
+test("redirects share the call's time", async () => {
+  const slow = (_, response) => setTimeout(() => response.writeHead(302, { location: "/" }).end(), 100);
+  expect((await fetched(slow, { timeoutMs: 500 })).text).toContain("timed out after 500 ms");
+});
+
 test("a long page comes in parts, up to the limit on size", async () => {
   const { url, host } = await site(page("é".repeat(3 << 20), "text/plain"));
   const [first, last] = await used("web_fetch", { allowHosts: [host] }, { url }, { url, offset: (5 << 20) - 3 });

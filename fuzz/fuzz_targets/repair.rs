@@ -15,7 +15,6 @@ const BUILTINS: [&str; 10] = ["bash", "process", "read", "write", "edit", "apply
 
 struct HostTool(Value);
 
-#[async_trait::async_trait]
 impl Tool for HostTool {
     fn spec(&self) -> ToolSpec {
         ToolSpec { name: "own".into(), description: String::new(), parameters: self.0.clone() }

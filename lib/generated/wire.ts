@@ -3236,7 +3236,7 @@ export type WebOptions = {
    */
   allowHosts?: Array<string>;
   /**
-   * For one call, redirects included. Default: 30,000.
+   * For one call, with its redirects but without the wait for their approval. Default: 30,000.
    */
   timeoutMs?: number;
 };

@@ -3,8 +3,6 @@
 //! It keeps no state of its own but a count of turns. What to do next is always read off the conversation, so a
 //! new prompt, a resumed run and a run recovered after a crash all take the same path.
 
-use async_trait::async_trait;
-
 use crate::{
     error::{Code, Error, Result},
     store::OpenCall,
@@ -20,7 +18,6 @@ pub enum Step {
 }
 
 /// What the loop drives.
-#[async_trait]
 pub trait Conversation: Sync {
     async fn next_step(&self) -> Result<Step>;
 
@@ -64,7 +61,6 @@ mod tests {
     /// Gives its steps in order, and objects to the first attempt to finish.
     struct Scripted(Mutex<VecDeque<Step>>, Mutex<Vec<&'static str>>);
 
-    #[async_trait]
     impl Conversation for Scripted {
         async fn next_step(&self) -> Result<Step> {
             self.0.lock().pop_front().ok_or_else(Error::aborted)

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -41,7 +40,6 @@ struct MessageArguments {
     media: Option<Vec<String>>,
 }
 
-#[async_trait]
 impl Tool for MessageTool {
     fn spec(&self) -> ToolSpec {
         let description = "Send a message or files now, by default to this chat. Your reply is sent without this.";
@@ -124,7 +122,6 @@ struct SpawnArguments {
     label: Option<String>,
 }
 
-#[async_trait]
 impl Tool for SpawnTool {
     fn spec(&self) -> ToolSpec {
         let description = "Start a sub-agent on a long task, in the background. It sees none of this conversation. \

@@ -116,7 +116,7 @@ impl Executor {
         let outcome = async {
             permit.check_earlier_answer(changed.as_ref())?;
             let mut plan =
-                tool.plan(changed.clone().map_or(Ok(arguments.clone()), |it| tool.check(it))?, context).await?;
+                tool.boxed_plan(changed.clone().map_or(Ok(arguments.clone()), |it| tool.check(it))?, context).await?;
             // A rule that names a tool also holds for a call that would need no permission.
             if plan.operations.is_empty() && context.permissions.policy.rules.restricts_tool(&call.name) {
                 let arguments = changed.as_ref().unwrap_or(&arguments).clone();
@@ -224,7 +224,7 @@ pub async fn run_directly(tool: &CheckedTool, arguments: Arguments, context: Too
     let (approvals, deferred) =
         (&Approvals::new(String::new(), Arc::new(Silent), Grants::default()), &DeferredApproval::default());
     let output = async {
-        let plan = tool.plan(tool.check(arguments)?, context).await?;
+        let plan = tool.boxed_plan(tool.check(arguments)?, context).await?;
         Permit { approvals, deferred, context, is_listed: &|_| false }
             .obtain(&plan.operations, plan.preview, plan.justification)
             .await?;

@@ -5,7 +5,6 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::{
@@ -187,7 +186,6 @@ impl McpTool {
     }
 }
 
-#[async_trait]
 impl Tool for McpTool {
     fn spec(&self) -> ToolSpec {
         self.spec.clone()

@@ -52,7 +52,6 @@ impl ToolDeclaration {
 
 pub struct HostTool(pub JsHandle, pub ToolDeclaration);
 
-#[async_trait]
 impl Tool for HostTool {
     fn spec(&self) -> ToolSpec {
         let ToolDeclaration { name, description, parameters, .. } = &self.1;

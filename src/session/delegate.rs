@@ -52,7 +52,6 @@ impl Delegate {
     }
 }
 
-#[async_trait]
 impl Tool for Delegate {
     fn spec(&self) -> ToolSpec {
         let task = json!({ "type": "string" });

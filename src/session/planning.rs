@@ -7,7 +7,6 @@
 
 use std::sync::{Arc, LazyLock};
 
-use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::json;
 use ts_rs::TS;
@@ -136,7 +135,6 @@ struct Input {
     markdown: String,
 }
 
-#[async_trait]
 impl Tool for SubmitPlan {
     fn spec(&self) -> ToolSpec {
         let description = "Give the user your whole plan to review. This ends your turn, so call it alone and last.";

@@ -8,7 +8,6 @@ use std::{
     },
 };
 
-use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -427,7 +426,6 @@ impl Run<'_> {
     }
 }
 
-#[async_trait]
 impl Conversation for Run<'_> {
     async fn next_step(&self) -> Result<Step> {
         let session = self.session;

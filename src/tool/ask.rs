@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, LazyLock};
 
-use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -31,7 +30,6 @@ struct Asked {
     options: Option<Vec<String>>,
 }
 
-#[async_trait]
 impl Tool for Ask {
     fn spec(&self) -> ToolSpec {
         let description = "Ask the user about a choice that matters, or a missing requirement, and wait for the \

@@ -1,6 +1,5 @@
 //! `delete`: removes one name. It never recurses, so one approval never covers more than it shows.
 
-use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -18,7 +17,6 @@ struct Input {
     path: String,
 }
 
-#[async_trait]
 impl Tool for Delete {
     fn spec(&self) -> ToolSpec {
         let description = "Delete a file, an empty folder, or a link (not its target).";

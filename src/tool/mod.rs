@@ -25,7 +25,7 @@ mod write;
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
+use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
@@ -80,8 +80,7 @@ impl Effects {
     }
 }
 
-#[async_trait]
-pub trait Tool: Send + Sync {
+pub trait Tool: BoxedPlan + Send + Sync {
     fn spec(&self) -> ToolSpec;
 
     fn effects(&self) -> Effects;
@@ -112,7 +111,25 @@ pub trait Tool: Send + Sync {
     }
 
     /// Works out what a call would do. This must have no effect: if an approval is deferred, it is done again later.
-    async fn plan<'a>(&'a self, arguments: Arguments, context: &'a ToolContext) -> Result<Plan<'a>>;
+    fn plan<'a>(
+        &'a self,
+        arguments: Arguments,
+        context: &'a ToolContext,
+    ) -> impl Future<Output = Result<Plan<'a>>> + Send
+    where
+        Self: Sized;
+}
+
+/// [`Tool::plan`] for a `dyn Tool`. `#[async_trait]` would serve too, but its bounds make the compiler prove `Send` anew
+/// for each tool, which takes a third of the time to check the crate.
+pub trait BoxedPlan {
+    fn boxed_plan<'a>(&'a self, arguments: Arguments, context: &'a ToolContext) -> BoxFuture<'a, Result<Plan<'a>>>;
+}
+
+impl<T: Tool> BoxedPlan for T {
+    fn boxed_plan<'a>(&'a self, arguments: Arguments, context: &'a ToolContext) -> BoxFuture<'a, Result<Plan<'a>>> {
+        Box::pin(self.plan(arguments, context))
+    }
 }
 
 /// The built-in tool called `name`.

@@ -1,6 +1,5 @@
 //! `remember`: adds a line to the project's memory, which later sessions have in their system prompt.
 
-use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -27,7 +26,6 @@ struct Input {
     note: String,
 }
 
-#[async_trait]
 impl Tool for Remember {
     fn spec(&self) -> ToolSpec {
         let description = "Save a lasting preference or correction from the user, for later sessions in this project.";

@@ -11,7 +11,6 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use ts_rs::TS;
@@ -143,7 +142,6 @@ impl ScopedTool {
     }
 }
 
-#[async_trait]
 impl Tool for ScopedTool {
     fn spec(&self) -> ToolSpec {
         self.spec.clone()
@@ -181,6 +179,6 @@ impl Tool for ScopedTool {
     }
 
     async fn plan<'a>(&'a self, arguments: Arguments, context: &'a ToolContext) -> Result<Plan<'a>> {
-        self.tool.plan(self.tool.check(arguments)?, context).await
+        self.tool.boxed_plan(self.tool.check(arguments)?, context).await
     }
 }

@@ -1,6 +1,5 @@
 //! `todo`: the model's own list of the steps of its task, which the host can show.
 
-use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -20,7 +19,6 @@ struct Input {
     items: Vec<Todo>,
 }
 
-#[async_trait]
 impl Tool for TodoList {
     fn spec(&self) -> ToolSpec {
         let description = "Replace your to-do list, which the user sees. Use it for a task of three or more steps, \

@@ -5,7 +5,6 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -202,7 +201,6 @@ fn words(text: &str) -> Vec<String> {
     spaced.split(|char: char| !char.is_alphanumeric()).filter(|word| !word.is_empty()).map(stem).collect()
 }
 
-#[async_trait]
 impl Tool for ToolSearch {
     fn spec(&self) -> ToolSpec {
         let description = format!(

@@ -1,6 +1,5 @@
 //! `write`: makes a file or replaces it whole.
 
-use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -20,7 +19,6 @@ struct Input {
     justification: Option<String>,
 }
 
-#[async_trait]
 impl Tool for Write {
     fn spec(&self) -> ToolSpec {
         let properties = json!({

@@ -2,7 +2,6 @@
 
 use std::{num::NonZeroU64, sync::Arc};
 
-use async_trait::async_trait;
 use jiff::{Timestamp, tz::Offset};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -38,7 +37,6 @@ struct Input {
     tz: Option<String>,
 }
 
-#[async_trait]
 impl Tool for CronTool {
     fn spec(&self) -> ToolSpec {
         let description = "Manage this chat's scheduled jobs. When one is due you get its message, and your reply goes \

@@ -1,6 +1,5 @@
 //! `read_skill`: gives the model the text of a skill.
 
-use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
@@ -22,7 +21,6 @@ struct Input {
     name: String,
 }
 
-#[async_trait]
 impl Tool for ReadSkill {
     fn spec(&self) -> ToolSpec {
         tool::spec("read_skill", "Load a skill's instructions.", json!({ "name": { "type": "string" } }), &["name"])

@@ -7,7 +7,6 @@ mod unconfined;
 
 use std::{path::PathBuf, process::ExitStatus, time::Duration};
 
-use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -62,7 +61,6 @@ struct Input {
     justification: Option<String>,
 }
 
-#[async_trait]
 impl Tool for Bash {
     fn spec(&self) -> ToolSpec {
         let description = "Run a bash command in the workspace. Each call is a new shell with no stdin. Put temporary \

@@ -12,7 +12,6 @@ pub mod splice;
 #[cfg(test)]
 mod tests;
 
-use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -39,7 +38,6 @@ struct Input {
     justification: Option<String>,
 }
 
-#[async_trait]
 impl Tool for Edit {
     fn spec(&self) -> ToolSpec {
         let description = "Replace text in a file. Each oldText must match the original once, without overlaps. \

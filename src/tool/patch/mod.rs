@@ -2,7 +2,6 @@
 
 pub mod parse;
 
-use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -29,7 +28,6 @@ struct Input {
     input: String,
 }
 
-#[async_trait]
 impl Tool for ApplyPatch {
     fn spec(&self) -> ToolSpec {
         let description = "Change files with a patch. All of it applies or none. Give 3 lines of context.\n\

@@ -7,7 +7,6 @@ mod table;
 
 use std::{sync::Arc, time::Duration};
 
-use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -77,7 +76,6 @@ pub fn input_of<'a>(context: &ToolContext, arguments: &'a Arguments) -> Option<&
     arguments.get("input")?.as_str().filter(|_| writes)
 }
 
-#[async_trait]
 impl Tool for ProcessTool {
     fn spec(&self) -> ToolSpec {
         let description = "Manage what bash left running. read gives new output.";

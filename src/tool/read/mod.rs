@@ -8,7 +8,6 @@ mod pdf;
 
 use std::io::{self, BufRead, BufReader, Read as _};
 
-use async_trait::async_trait;
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytes;
 use serde::Deserialize;
@@ -49,7 +48,6 @@ struct Input {
     pages: Option<String>,
 }
 
-#[async_trait]
 impl Tool for Read {
     fn spec(&self) -> ToolSpec {
         let properties = json!({

@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -30,7 +29,6 @@ struct Input {
     args: SearchArgs,
 }
 
-#[async_trait]
 impl Tool for Glob {
     fn spec(&self) -> ToolSpec {
         let description = "Find files by glob, like src/**/*.{ts,tsx}. One without a slash matches names at any \

@@ -6,7 +6,6 @@ use std::{
     path::Path,
 };
 
-use async_trait::async_trait;
 use grep_matcher::{LineTerminator, Matcher};
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
@@ -56,7 +55,6 @@ struct Input {
     args: SearchArgs,
 }
 
-#[async_trait]
 impl Tool for Grep {
     fn spec(&self) -> ToolSpec {
         let description = "Search a folder or file for lines that match a regex (ripgrep syntax). Gives \

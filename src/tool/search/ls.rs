@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use async_trait::async_trait;
 use serde_json::json;
 
 use super::{
@@ -20,7 +19,6 @@ const DEFAULT_LIMIT: usize = 500;
 
 pub struct Ls;
 
-#[async_trait]
 impl Tool for Ls {
     fn spec(&self) -> ToolSpec {
         SearchArgs::spec("ls", "List a folder. Folders end in /, links in @. Minds .gitignore.", json!({}), &[])

@@ -3,9 +3,11 @@
 //! Each hop is resolved here, judged, and then pinned to the addresses that were judged, so neither a redirect nor a
 //! second DNS answer leads anywhere else.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
-use async_trait::async_trait;
 use encoding_rs::{Encoding, UTF_8};
 use reqwest::{Response, header};
 use serde::Deserialize;
@@ -19,7 +21,7 @@ use crate::{
     message::ToolSpec,
     permission::address::{Exception, is_local_name, is_public},
     provider::http,
-    task::blocking,
+    task::{blocking, cancellable},
     tool::{Arguments, Effects, Plan, Tool, ToolContext, limit, spec, typed},
 };
 
@@ -40,7 +42,6 @@ struct Input {
     offset: usize,
 }
 
-#[async_trait]
 impl Tool for Fetch {
     fn spec(&self) -> ToolSpec {
         let properties = json!({
@@ -58,8 +59,11 @@ impl Tool for Fetch {
         let Input { url, offset } = typed(arguments)?;
         let url = Url::parse(&url).map_err(|error| Error::tool(format!("Invalid url: {error}.")))?;
         let operation = operation(&url);
-        let fetch = async move { present(self.follow(url, context).await?, offset, context).await };
-        Ok(Plan::new(operation, self.web.within_limits(context, fetch)))
+        Ok(Plan::new(operation, async move {
+            let mut left = self.web.timeout;
+            let response = self.follow(url, &mut left, context).await?;
+            self.web.within_limits(context, &mut left, present(response, offset, context)).await
+        }))
     }
 }
 
@@ -69,15 +73,15 @@ fn operation(url: &Url) -> Option<Operation> {
 }
 
 impl Fetch {
-    async fn follow(&self, mut url: Url, context: &ToolContext) -> Result<Response> {
+    async fn follow(&self, mut url: Url, left: &mut Duration, context: &ToolContext) -> Result<Response> {
         for _ in 0..=MAX_REDIRECTS {
-            let response = self.get(&url, context).await?;
+            let response = self.web.within_limits(context, left, self.get(&url, context)).await?;
             let location = response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection());
             let Some(location) = location else { return Ok(response) };
             let next = url.join(&String::from_utf8_lossy(location.as_bytes()));
             let next = next.map_err(|error| Error::tool(format!("The page redirects to an invalid URL: {error}.")))?;
             if let Some(operation) = operation(&next).filter(|_| next.origin() != url.origin()) {
-                context.permit(operation, true).await?;
+                cancellable(&context.cancel, context.permit(operation, true)).await?;
             }
             url = next;
         }

@@ -5,7 +5,11 @@ mod fetch;
 mod html;
 mod search;
 
-use std::{num::NonZeroU64, sync::Arc, time::Duration};
+use std::{
+    num::NonZeroU64,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use reqwest::Response;
 use serde::Deserialize;
@@ -38,7 +42,7 @@ pub struct WebOptions {
     pub proxy: Option<String>,
     /// What `web_fetch` may reach although it is not public, each as `host` or `host:port`.
     pub allow_hosts: Option<Vec<String>>,
-    /// For one call, redirects included. Default: 30,000.
+    /// For one call, with its redirects but without the wait for their approval. Default: 30,000.
     pub timeout_ms: Option<NonZeroU64>,
 }
 
@@ -77,12 +81,19 @@ struct Web {
 }
 
 impl Web {
-    async fn within_limits<T>(&self, context: &ToolContext, work: impl Future<Output = Result<T>>) -> Result<T> {
+    /// The outcome of one `step` of a call, unless the call is aborted. The step uses up the time that the call has `left`.
+    async fn within_limits<T>(
+        &self,
+        context: &ToolContext,
+        left: &mut Duration,
+        step: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         let late = || Err(Error::tool(format!("The request timed out after {} ms.", self.timeout.as_millis())));
-        cancellable(&context.cancel, async {
-            tokio::time::timeout(self.timeout, work).await.unwrap_or_else(|_| late())
-        })
-        .await
+        let start = Instant::now();
+        let timed = async { tokio::time::timeout(*left, step).await.unwrap_or_else(|_| late()) };
+        let outcome = cancellable(&context.cancel, timed).await;
+        *left = left.saturating_sub(start.elapsed());
+        outcome
     }
 }
 

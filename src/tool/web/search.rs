@@ -1,6 +1,5 @@
 //! `web_search`, on Brave's Web Search API.
 
-use async_trait::async_trait;
 use reqwest::header::{self, HeaderValue};
 use serde::Deserialize;
 use serde_json::json;
@@ -84,7 +83,6 @@ impl Search {
     }
 }
 
-#[async_trait]
 impl Tool for Search {
     fn spec(&self) -> ToolSpec {
         let properties = json!({
@@ -102,7 +100,8 @@ impl Tool for Search {
         let Input { query, count } = typed(arguments)?;
         let count = count.unwrap_or(DEFAULT_COUNT);
         Ok(Plan::new([], async move {
-            let hits = self.web.within_limits(context, self.ask(&query, count)).await?;
+            let mut left = self.web.timeout;
+            let hits = self.web.within_limits(context, &mut left, self.ask(&query, count)).await?;
             if hits.is_empty() {
                 return Ok(ToolOutput::text("No results."));
             }
