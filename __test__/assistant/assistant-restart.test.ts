@@ -1,6 +1,6 @@
 // Messages that a killed process left unanswered.
 
-import { existsSync, readdirSync, readFileSync, truncateSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, renameSync, symlinkSync, truncateSync } from "node:fs";
 import { join } from "node:path";
 import { scriptedModel } from "loop-sdk/testing";
 import { expect, test, vi } from "vitest";
@@ -173,6 +173,20 @@ test("a saved message that is damaged is reported, and holds up no other", async
   const { say, hear, errors } = running(place);
   expect((await say("new").then(hear)).content).toBe("echo new");
   expect(errors).toEqual([[expect.objectContaining({ message: expect.stringContaining(".json") }), undefined]]);
+});
+
+test("a saved message that can't be read is reported, and kept for a start that can read it", async () => {
+  const place = newPlace();
+  await killedAtWork(place, ["begun"]);
+  const [[file], away] = [savedJobs(place), scratch()];
+  renameSync(file, join(away, "missing"));
+  symlinkSync(join(away, "message"), file);
+  const { loop, say, hear, errors } = running(place);
+  expect((await say("new").then(hear)).content).toBe("echo new");
+  await loop.stop();
+  expect(errors).toEqual([[expect.objectContaining({ message: expect.stringMatching(/^Could not read/) }), undefined]]);
+  renameSync(join(away, "missing"), join(away, "message"));
+  expect((await running(place).hear()).replyTo).toBe("0");
 });
 
 test("with storage: false no message is saved", async () => {

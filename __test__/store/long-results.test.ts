@@ -91,6 +91,35 @@ test("what another program writes over one never goes to a model, and the run fa
   expect(requests.at(-1).body.messages.find(({ role }) => role === "tool").content).toContain("This result is lost");
 });
 
+test.runIf(linux)("if the system fails to read one, the run fails, and the session can go on later", async () => {
+  const { env, requests } = await modelServer([call("long"), "Done", "Again", "At last"]);
+  const work = async ({ createAgentSession }, { text }) => {
+    const fs = require("node:fs");
+    const tools = [{ name: "long", description: "Long.", parameters: {}, readOnly: true, execute: () => text }];
+    const { session } = await createAgentSession({ cwd: process.env.HOME, tools });
+    await session.prompt("Go");
+    const { ino } = fs.statSync(session.sessionFile);
+    const isFile = (fd) => fs.statSync(`/proc/self/fd/${fd}`, { throwIfNoEntry: false })?.ino === ino;
+    const held = Number(fs.readdirSync("/proc/self/fd").find(isFile));
+    // A new descriptor gets the lowest free number, so in the end it gets the session's.
+    function reopen(flags) {
+      fs.closeSync(held);
+      while (fs.openSync(session.sessionFile, flags) < held);
+    }
+    reopen("a");
+    const { code, message } = await session.prompt("More").catch((error) => error);
+    reopen("a+");
+    await session.flush();
+    return { code, message, next: (await session.prompt("Last")).text };
+  };
+  expect(await capped(work, { text: long(1) }, { env })).toEqual({
+    code: "SAVE_FAILED",
+    message: expect.stringContaining("Could not read a tool result back"),
+    next: "At last",
+  });
+  expect(requests.at(-1).text).toContain(JSON.stringify(long(1)));
+});
+
 test.runIf(linux)("a history takes a small part of its size in memory", { timeout: 30_000 }, async () => {
   const reads = { toolCalls: Array.from({ length: 16 }, (_, n) => ({ name: "read", arguments: { path: `${n}` } })) };
   const { env } = await modelServer(Array.from({ length: 80 }, () => [reads, "Done"]).flat());
