@@ -26,10 +26,10 @@ writeFileSync(join(FUZZ, "engine", "Cargo.toml"), manifest);
 copyFileSync(join(ROOT, "Cargo.lock"), join(FUZZ, "Cargo.lock"));
 
 if (values.lint) {
-  const place = ["--manifest-path", "fuzz/Cargo.toml", "--target-dir", "target"];
+  const place = ["--manifest-path", "fuzz/Cargo.toml", "--target-dir", process.env.CARGO_TARGET_DIR ?? "target"];
   // Clippy links nothing, so naming a library that doesn't exist saves compiling libFuzzer.
   const env = { CUSTOM_LIBFUZZER_PATH: join(FUZZ, "libunused.a") };
-  sh("cargo", ["clippy", ...place, "--", "--cfg", "fuzzing", "-D", "warnings"], { env });
+  sh("cargo", ["clippy", "--quiet", ...place, "--", "--cfg", "fuzzing", "-D", "warnings"], { env });
   process.exit();
 }
 

@@ -42,7 +42,8 @@ describe.each(APIS)("%s", (api) => {
     expect((await session.prompt("Tell me a long story about a dragon.")).stopReason).toBe("length");
   });
 
-  test("the server's overflow is met by compacting and asking again", async () => {
+  const isLeftOut = Boolean(process.env.TEST_QUICK) && api !== ANTHROPIC;
+  test.skipIf(isLeftOut)("the server's overflow is met by compacting and asking again", async () => {
     const session = await open(api, { tools: [], maxTokens: 16 });
     const events = eventsOf(session);
     for (const animal of ["fox", "dog"]) await session.prompt(`${filler(500)}What does the ${animal} do?`);

@@ -13,13 +13,15 @@ const BUILDS = resolve(ROOT, process.env.CARGO_TARGET_DIR ?? "target/platforms")
 // A first build is quicker and smaller without the incremental cache.
 const SETTINGS = { CARGO_TARGET_DIR: BUILDS, CARGO_INCREMENTAL: "0" };
 
-/** Runs clippy for macOS and Windows. */
+/** Runs clippy for macOS and Windows, and on the fuzz targets. */
 export function lint() {
   const nothing = join(ROOT, "scripts/platforms/no-compiler.sh");
   const tools = LINTED.flatMap((target) => ["CC", "AR"].map((tool) => [`${tool}_${target}`, nothing]));
-  const targets = LINTED.flatMap((target) => ["--target", target]);
+  const [macos, windows] = LINTED;
   const env = { ...SETTINGS, ...Object.fromEntries(tools) };
-  sh("cargo", ["clippy", "--quiet", "--locked", ...targets, "--", "-D", "warnings"], { env });
+  sh("cargo", ["clippy", "--quiet", "--locked", "--target", windows, "--", "-D", "warnings"], { env });
+  // Linting the fuzz targets lints the crate too, so doing it for macOS saves checking all libraries once more.
+  sh(process.execPath, ["scripts/fuzz.mjs", "--lint"], { env: { ...env, CARGO_BUILD_TARGET: macos } });
 }
 
 /**
