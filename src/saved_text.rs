@@ -2,7 +2,15 @@
 //!
 //! The text is kept as the JSON string that the file has, which is also the form that requests and JavaScript take.
 
-use std::{fmt, fs::File, io, sync::Arc};
+use std::{
+    fmt,
+    fs::File,
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use parking_lot::Mutex;
 use serde::{Serialize, Serializer, ser::Error as _};
@@ -30,31 +38,37 @@ enum Place {
 /// An open file that texts are left in. It can still be read after it is removed, or another takes its name.
 pub struct TextSource {
     file: Arc<File>,
-    failure: Mutex<Option<ReadFailure>>,
-}
-
-pub enum ReadFailure {
-    /// The text is no longer where it was left.
-    Overwritten,
-    /// The system failed to read the file, and may succeed the next time.
-    Unreadable(io::Error),
+    is_overwritten: AtomicBool,
+    read_error: Mutex<Option<io::Error>>,
 }
 
 impl TextSource {
     pub fn new(file: Arc<File>) -> Arc<Self> {
-        Arc::new(Self { file, failure: Mutex::default() })
+        Arc::new(Self { file, is_overwritten: false.into(), read_error: Mutex::default() })
     }
 
-    /// Why a note took the place of a text, if one did since the last call.
-    pub fn take_failure(&self) -> Option<ReadFailure> {
-        self.failure.lock().take()
+    /// Whether a text was found to be no longer where it was left.
+    pub fn is_overwritten(&self) -> bool {
+        self.is_overwritten.load(Ordering::Relaxed)
     }
 
-    fn read(&self, json: &mut [u8], offset: u64, checksum: u32) -> Result<(), ReadFailure> {
+    /// Why the system failed to read a text, if it did since the last call. It may succeed the next time.
+    pub fn take_read_error(&self) -> Option<io::Error> {
+        self.read_error.lock().take()
+    }
+
+    /// Fills `json`, or gives the note that takes its place.
+    fn read(&self, json: &mut [u8], offset: u64, checksum: u32) -> Result<(), &'static [u8]> {
         match self.file.read_exact_at(json, offset) {
             Ok(()) if crc32fast::hash(json) == checksum => Ok(()),
-            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(ReadFailure::Unreadable(error)),
-            _ => Err(ReadFailure::Overwritten),
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
+                *self.read_error.lock() = Some(error);
+                Err(UNREADABLE)
+            }
+            _ => {
+                self.is_overwritten.store(true, Ordering::Relaxed);
+                Err(LOST)
+            }
         }
     }
 }
@@ -97,10 +111,8 @@ impl SavedText {
             Place::File { source, offset, length, checksum } => {
                 let start = out.len();
                 out.resize(start + length, 0);
-                if let Err(failure) = source.read(&mut out[start..], *offset, *checksum) {
-                    let note = if matches!(failure, ReadFailure::Overwritten) { LOST } else { UNREADABLE };
+                if let Err(note) = source.read(&mut out[start..], *offset, *checksum) {
                     out.splice(start.., note.iter().copied());
-                    *source.failure.lock() = Some(failure);
                 }
             }
         }
@@ -159,7 +171,7 @@ mod tests {
             assert_eq!((saved.text(), to_string(&saved)), (text.clone(), to_string(&text)));
             saved.clone().load();
             file.set_len(0).unwrap();
-            assert_eq!((saved.text(), source.take_failure().is_some()), (text, false));
+            assert_eq!((saved.text(), source.is_overwritten()), (text, false));
         }
     }
 
@@ -169,8 +181,8 @@ mod tests {
         let (saved, write_only) = (SavedText::new("text"), TextSource::new(File::create(&path).unwrap().into()));
         assert!(saved.leave_in(&write_only, 0, br#""text""#));
         assert!(saved.text().contains("could not be read"));
-        assert!(matches!(write_only.take_failure(), Some(ReadFailure::Unreadable(_))));
-        assert!(write_only.take_failure().is_none());
+        assert!(write_only.take_read_error().is_some() && !write_only.is_overwritten());
+        assert!(write_only.take_read_error().is_none());
         saved.clone().load();
         assert!(matches!(*saved.place.lock(), Place::File { .. }));
     }

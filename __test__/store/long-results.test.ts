@@ -65,6 +65,27 @@ test("a session that is reopened holds only its earlier results in memory", asyn
   expect(results.map(({ content }) => content)).toEqual([long(1), expect.stringContaining("This result is lost")]);
 });
 
+test("a session that follows a dropped one has its results in memory", async () => {
+  const work = async ({ createAgentSession, scriptedModel, messageText }, { text }) => {
+    const [fs, cwd] = [require("node:fs"), process.env.HOME];
+    const tools = [{ name: "long", description: "Long.", parameters: {}, readOnly: true, execute: () => text }];
+    const model = () => scriptedModel([{ toolCalls: [{ name: "long", arguments: {} }] }, "Done"]);
+    const sessionManager = await createAgentSession({ cwd, tools, ...model() }).then(async ({ session }) => {
+      await session.prompt("Go");
+      return session.sessionManager;
+    });
+    for (;;) {
+      globalThis.gc();
+      await new Promise((go) => setTimeout(go, 10));
+      const { session, code } = await createAgentSession({ sessionManager, ...model() }).catch((error) => error);
+      if (code === "SESSION_LOCKED") continue;
+      fs.writeFileSync(session.sessionFile, "");
+      return messageText(session.state.messages[2]);
+    }
+  };
+  expect(await capped(work, { text: long(1) }, { env: { NODE_OPTIONS: "--expose-gc" } })).toBe(long(1));
+});
+
 test("a closed session has them whole, and doesn't keep its file open", async () => {
   const session = await talking([call("long", { n: 1 }), "Done"], { tools });
   await session.prompt("Go");
@@ -91,9 +112,9 @@ test("what another program writes over one never goes to a model, and the run fa
   expect(requests.at(-1).body.messages.find(({ role }) => role === "tool").content).toContain("This result is lost");
 });
 
-test.runIf(linux)("if the system fails to read one, the run fails, and the session can go on later", async () => {
-  const { env, requests } = await modelServer([call("long"), "Done", "Again", "At last"]);
-  const work = async ({ createAgentSession }, { text }) => {
+test.runIf(linux)("if the system fails to read one, the reply is dropped, and resume() asks again", async () => {
+  const { env, requests } = await modelServer([call("long"), "Done", "Made without it", "Made with it"]);
+  const work = async ({ createAgentSession, messageText }, { text }) => {
     const fs = require("node:fs");
     const tools = [{ name: "long", description: "Long.", parameters: {}, readOnly: true, execute: () => text }];
     const { session } = await createAgentSession({ cwd: process.env.HOME, tools });
@@ -109,13 +130,13 @@ test.runIf(linux)("if the system fails to read one, the run fails, and the sessi
     reopen("a");
     const { code, message } = await session.prompt("More").catch((error) => error);
     reopen("a+");
-    await session.flush();
-    return { code, message, next: (await session.prompt("Last")).text };
+    await session.resume();
+    return { code, message, last: session.state.messages.slice(3).map(messageText) };
   };
   expect(await capped(work, { text: long(1) }, { env })).toEqual({
-    code: "SAVE_FAILED",
+    code: "IO_ERROR",
     message: expect.stringContaining("Could not read a tool result back"),
-    next: "At last",
+    last: ["Done", "More", "Made with it"],
   });
   expect(requests.at(-1).text).toContain(JSON.stringify(long(1)));
 });

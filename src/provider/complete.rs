@@ -66,7 +66,7 @@ pub struct Reply {
     pub usage: Usage,
     pub message: AssistantMessage,
     pub error: Option<Error>,
-    /// Whether the budget or a hook kept the request from being made, in which case `message` is empty.
+    /// Whether Loop or a hook kept the request from being made or its reply from being used. `message` is then empty.
     pub withheld: bool,
     /// The cap on output, if the provider had it lowered.
     pub lowered_cap: Option<u64>,
@@ -258,7 +258,7 @@ impl RetryOptions {
 }
 
 impl Reply {
-    /// For a request that `error` kept from being sent.
+    /// For a request that `error` kept from being sent, or whose reply it makes unfit for use.
     pub fn withheld(model: &Model, error: Error) -> Self {
         Self { withheld: true, ..Self::new(Draft::new(model, &Silent), Some(error)) }
     }

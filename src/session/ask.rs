@@ -89,7 +89,13 @@ impl Session {
         };
         let (hooks, agent) = (&self.executor.hooks, self.agent.as_deref());
         let sender = Sender { hooks, runtime: &self.runtime, purpose, agent, events, cancel };
-        let (reply, model) = sender.send(client, model, request, terms).await;
+        let (mut reply, model) = sender.send(client, model, request, terms).await;
+        // A reply to a request that lacked a tool's result must not be kept or acted on.
+        if !matches!(purpose, Purpose::Title)
+            && let Err(error) = self.journal.check_reads()
+        {
+            reply = Reply { usage: reply.usage, ..Reply::withheld(&model, error) };
+        }
         // A title is asked for after a run, and would be charged to whichever came next.
         if !matches!(purpose, Purpose::Title) {
             for session in [self].into_iter().chain(self.parent.as_deref()) {

@@ -293,7 +293,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        // The messages are about to be freed too, so none is read back from the file.
+        // The messages are most often about to be freed too, so only a later writer reads them back from the file.
         self.release_with(&mut self.status.lock(), Journal::unlock);
     }
 }

@@ -20,7 +20,6 @@ use super::{
 use crate::{
     error::{Code, Error, Result},
     message::now,
-    saved_text::ReadFailure,
     task::blocking,
 };
 
@@ -144,6 +143,8 @@ impl Journal {
             return Ok(false);
         }
         if let Some(log) = &self.log {
+            // A session that was dropped without being closed left its long results in the file.
+            self.load_long_results().await;
             log.lock().await?;
             if let Err(error) = self.refresh(&**log).await {
                 log.unlock();
@@ -188,6 +189,13 @@ impl Journal {
             })
             .await;
         }
+    }
+
+    /// Fails if the system could not read a long result back since the last call, so that a note took its place.
+    pub fn check_reads(&self) -> Result<()> {
+        let Some(log) = &self.log else { return Ok(()) };
+        let error = log.source().and_then(|source| source.take_read_error());
+        error.map_or(Ok(()), |error| Err(Error::io("read a tool result back from", log.name().as_ref(), &error)))
     }
 
     /// Lets another writer in. Long results stay in the file, which they keep open.
@@ -279,8 +287,9 @@ impl Journal {
         }
         if info.header.version == VERSION {
             let source = log.source();
-            if let Some(failure) = source.as_ref().and_then(|source| source.take_failure()) {
-                return Err(read_error(failure, &log.name()));
+            if source.as_ref().is_some_and(|source| source.is_overwritten()) {
+                let message = format!("Another program overwrote session {} while it was open.", log.name());
+                return Err(Error::new(Code::SessionLocked, message));
             }
             log.append(at, &lines, &info).await?;
             source.inspect(|source| self.long_results.lock().leave_in(source, at.bytes, &lines));
@@ -333,15 +342,6 @@ impl Journal {
             (history.header().unread != unread).then_some(Record::Unread { unread })
         })
         .await
-    }
-}
-
-fn read_error(failure: ReadFailure, path: &str) -> Error {
-    match failure {
-        ReadFailure::Unreadable(error) => Error::io("read a tool result back from", path.as_ref(), &error),
-        ReadFailure::Overwritten => {
-            Error::new(Code::SessionLocked, format!("Another program overwrote session {path} while it was open."))
-        }
     }
 }
 
