@@ -136,6 +136,21 @@ test("a recovered message waits for the lease of its session, also across a stop
   expect((await hear()).content).toBe("echo begun");
 });
 
+test("no message overtakes one that a stop left waiting for the lease", async () => {
+  const [place, store, refused] = [newPlace(), mapStore(), gate()];
+  let refusals = 1;
+  const acquire = async (...args) => (refusals-- > 0 ? refused.then(() => {}) : store.acquire(...args));
+  const { loop, bus, say, hear } = running({ ...place, storage: { ...store, acquire } });
+  for (const content of ["first", "second"]) await say(content);
+  await vi.waitFor(() => expect([savedJobs(place).length, refusals]).toEqual([2, 0]), 15_000);
+  const stopped = loop.stop();
+  refused.open();
+  await stopped;
+  expect(bus.outboundSize).toBe(0);
+  void loop.run();
+  expect([(await hear()).content, (await hear()).content]).toEqual(["echo first", "echo second"]);
+});
+
 test("a new message waits for the lease too", async () => {
   const store = mapStore();
   let refusals = 1;

@@ -1,7 +1,9 @@
 // The limits of docs/reference/limits.md under "The assistant and cron". The tests in assistant/ try the others.
 
-import { vi } from "vitest";
-import { PATIENT, testEdges, testWaits } from "../support/capped";
+import { expect, test, vi } from "vitest";
+import { running } from "../support/assistant";
+import { IS_TRIAL, PATIENT, testEdges, testWaits } from "../support/capped";
+import { mapStore } from "../support/map-store";
 import { scratch } from "../support/scratch";
 
 vi.setConfig(PATIENT);
@@ -35,6 +37,13 @@ testEdges([
     () => ({ place: { workspace: scratch(), agentDir: scratch() } }),
   ],
 ]);
+
+test.runIf(IS_TRIAL)("a new message's wait for a lease", async () => {
+  const { say, hear } = running({ storage: { ...mapStore(), acquire: async () => undefined } });
+  const start = performance.now();
+  expect((await say("new").then(hear)).content).toContain("SESSION_LOCKED");
+  expect(performance.now() - start).toBeGreaterThan(60_000);
+});
 
 testWaits([
   [

@@ -72,9 +72,9 @@ impl Job {
         Self { is_recovered: true, file: Some(file), ..self }
     }
 
-    /// Keeps its file from being removed when it is answered, so that the next start takes it up.
-    pub fn leave_for_next_start(&mut self) {
-        self.file = None;
+    /// Keeps its file from being removed when it is answered, so that the next start takes it up. False if it has none.
+    pub fn leave_for_next_start(&mut self) -> bool {
+        self.file.take().is_some()
     }
 
     pub fn command(&self) -> Option<Command> {

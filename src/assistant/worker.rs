@@ -1,6 +1,9 @@
 //! The task that runs one chat's jobs in order, and owns its session.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use tokio::sync::{Notify, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
@@ -32,6 +35,8 @@ use crate::{
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How often a job tries to open a session whose lease a killed process still holds.
 const LEASE_RETRY: Duration = Duration::from_secs(1);
+/// How long a new message waits for that lease, which a live process may also hold. It is twice a lease's default length.
+const LEASE_WAIT: Duration = Duration::from_secs(60);
 /// A job may itself be what kills the process, so it is not started again without end.
 const MAX_RESTARTS: u32 = 3;
 const ARCHIVED: &str = "The earlier messages were moved to your long-term memory.";
@@ -40,10 +45,13 @@ struct Worker {
     chat: Arc<Chat>,
     /// The session, and the memory that its system prompt holds.
     open: Option<(Arc<Session>, LoadedMemory)>,
+    /// Why a job was left for the next start, if one was. No later job may overtake it.
+    held_up_by: Option<Error>,
 }
 
 pub async fn work(assistant: Arc<Assistant>, key: String, wake: Arc<Notify>, shutdown: Shutdown) {
-    let mut worker = Worker { chat: Chat::new(assistant.clone(), key.clone(), shutdown.clone()), open: None };
+    let mut worker =
+        Worker { chat: Chat::new(assistant.clone(), key.clone(), shutdown.clone()), open: None, held_up_by: None };
     loop {
         let job = assistant.scheduler.lock().start_job(&key);
         if let Some(mut job) = job {
@@ -75,23 +83,26 @@ impl Worker {
         if job.command() == Some(Command::Help) {
             return Ok(HELP.into());
         }
+        let start = Instant::now();
         loop {
-            match self.attempt(assistant, job).await {
-                Err(error) if error.code == Code::SessionLocked && self.waits_for_lease(job) => {}
-                outcome => return outcome,
+            if let Some(error) = &self.held_up_by {
+                return if job.leave_for_next_start() { Ok(String::new()) } else { Err(error.clone()) };
             }
+            let error = match self.attempt(assistant, job).await {
+                Err(error) if error.code == Code::SessionLocked && self.waits_for_lease(job, start) => error,
+                outcome => return outcome,
+            };
             if tokio::time::timeout(LEASE_RETRY, self.chat.shutdown.requested.cancelled()).await.is_ok() {
-                job.leave_for_next_start();
-                return Ok(String::new());
+                self.held_up_by = Some(error);
             }
         }
     }
 
-    /// A store's lease outlasts a killed process, so a message that finds its chat locked there waits too.
-    fn waits_for_lease(&self, job: &Job) -> bool {
+    /// A store's lease outlasts a killed process, so a new message that finds its chat locked there waits too.
+    fn waits_for_lease(&self, job: &Job, since: Instant) -> bool {
         let is_in_store = matches!(self.chat.assistant.config.storage, Storage::Store(_));
-        let waits = job.is_recovered || (is_in_store && job.file.is_some() && self.open.is_none());
-        waits && !job.cancel.is_cancelled()
+        let new_one_waits = is_in_store && job.file.is_some() && self.open.is_none() && since.elapsed() < LEASE_WAIT;
+        (job.is_recovered || new_one_waits) && !job.cancel.is_cancelled()
     }
 
     async fn attempt(&mut self, assistant: &Assistant, job: &mut Job) -> Result<String> {
