@@ -42,8 +42,7 @@ describe.each(APIS)("%s", (api) => {
     expect((await session.prompt("Tell me a long story about a dragon.")).stopReason).toBe("length");
   });
 
-  const isLeftOut = Boolean(process.env.TEST_QUICK) && api !== ANTHROPIC;
-  test.skipIf(isLeftOut)("the server's overflow is met by compacting and asking again", async () => {
+  test.skipIf(process.env.TEST_QUICK)("the server's overflow is met by compacting and asking again", async () => {
     const session = await open(api, { tools: [], maxTokens: 16 });
     const events = eventsOf(session);
     for (const animal of ["fox", "dog"]) await session.prompt(`${filler(500)}What does the ${animal} do?`);

@@ -1,5 +1,5 @@
 // `npm run test:real`: builds, starts llama.cpp with a small model, and runs __test__/real against it.
-// With `--no-build` it tests the last build. With `--quick` it recovers from an overflow on one protocol only.
+// With `--no-build` it tests the last build. With `--quick` it leaves out the recovery from overflow, which is slow.
 
 import { sh } from "../shell.mjs";
 
